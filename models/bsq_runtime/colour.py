@@ -1,0 +1,73 @@
+"""From any of Pillow's modes to 8-bit grey or RGB, with or without alpha; and from there to sRGB."""
+
+import io
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image, ImageCms
+
+from bsq_runtime.errors import BadImage
+from bsq_runtime.picture import Convert, Picture
+
+
+def to_eight_bits(image: Image.Image, depth: int) -> tuple[str, Convert]:
+    """The mode that `image` is kept in, and the function that takes a piece of it there."""
+    clear = image.has_transparency_data
+    if image.mode.startswith("I") and depth <= 16:
+        return "L" + "A" * clear, lambda piece: _scale_grey(piece, depth)
+    if image.mode in ("I", "F"):
+        raise BadImage(
+            "signed, 32-bit and floating-point samples have no set range: save as 16-bit"
+        )
+    if image.mode == "LAB":
+        return "RGB", _transform(ImageCms.createProfile("LAB"), "LAB")
+    if image.mode == "CMYK" and (convert := _profile_transform(image.info, "CMYK")):
+        return "RGB", convert
+    mode = ("L" if image.mode in ("1", "L", "LA", "La") else "RGB") + "A" * clear
+    return mode, lambda piece: piece if piece.mode == mode else piece.convert(mode)
+
+
+def _scale_grey(piece: Image.Image, depth: int) -> Image.Image:
+    samples, top = np.asarray(piece).astype(np.int32), 2**depth - 1
+    if samples.min() < 0 or samples.max() > top:
+        raise BadImage(f"samples lie outside the {depth}-bit range 0 to {top}")
+    grey = Image.fromarray(((samples * 255 + top // 2) // top).astype(np.uint8))
+    if "transparency" in piece.info:
+        grey.putalpha(Image.fromarray(samples != piece.info["transparency"]))
+    return grey
+
+
+def _transform(profile: ImageCms.core.CmsProfile | io.BytesIO, mode: str) -> Convert:
+    transform = ImageCms.buildTransform(
+        profile,
+        ImageCms.createProfile("sRGB"),
+        mode,
+        "RGB",
+        flags=ImageCms.Flags.NOCACHE,  # tiles are converted on several threads
+    )
+    return transform.apply
+
+
+def _profile_transform(parts: dict, mode: str) -> Convert | None:
+    """None if there is no profile, or one that viewers ignore: broken, or for another mode."""
+    try:
+        return _transform(io.BytesIO(parts["icc_profile"]), mode)
+    except (KeyError, ImageCms.PyCMSError):
+        return None
+
+
+def as_viewed(picture: Picture) -> Picture:
+    """The picture in sRGB, over white, with no parts."""
+    colours = picture.mode.removesuffix("A")
+    to_srgb = _profile_transform(picture.parts, colours)
+
+    def convert(piece: Image.Image) -> Image.Image:
+        piece = picture.convert(piece)
+        plain = piece if piece.mode == colours else piece.convert(colours)
+        plain = to_srgb(plain) if to_srgb else plain
+        plain = plain if plain.mode == "RGB" else plain.convert("RGB")
+        if piece.mode == colours:
+            return plain
+        return Image.composite(plain, Image.new("RGB", piece.size, "white"), piece.getchannel("A"))
+
+    return replace(picture, mode="RGB", convert=convert, parts={})

@@ -1,0 +1,61 @@
+"""Reading and writing paths, so that a failure leaves no partial file and overwrites nothing."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from bsq_runtime.errors import FileError
+from bsq_runtime.limits import MAX_FILE_BYTES, check_bytes
+
+PathLike = str | os.PathLike[str]
+
+
+def read_file(path: PathLike) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            check_bytes("the file", size)
+            return file.read() if size else read_stream(file)
+    except (OSError, ValueError) as error:
+        raise FileError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
+
+
+def read_stream(stream: BinaryIO) -> bytes:
+    """All of a pipe, whose length is not known beforehand."""
+    chunks, size = [], 0
+    while chunk := stream.read(2**20):
+        chunks.append(chunk)
+        check_bytes("the input", size := size + len(chunk), MAX_FILE_BYTES)
+    return b"".join(chunks)
+
+
+def refuse_existing(path: Path) -> None:
+    if os.path.lexists(path):
+        raise FileError(f"{path} already exists (-f overwrites it)")
+
+
+@contextmanager
+def write_atomically(path: PathLike, force: bool = False, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """A file that takes its name only when whole. `mode` is its permissions, before the umask."""
+    path = Path(path)
+    partial = path.parent / f".{os.urandom(8).hex()}.partial"
+    try:
+        if path.is_char_device() or path.is_fifo():  # renaming would replace /dev/null itself
+            with open(path, "wb") as file:
+                yield file
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(
+                partial, "x+b", opener=lambda name, flags: os.open(name, flags, mode)
+            ) as file:
+                yield file
+            if not force:
+                refuse_existing(path)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror or error}") from error
