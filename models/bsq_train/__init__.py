@@ -1,0 +1,1 @@
+"""Training, export and evaluation of bsq packs. The only package that imports torch."""

@@ -1,0 +1,114 @@
+"""The image encoder and decoder: a linear patch transform with a small network beside it.
+
+All work is at 1/8 scale or coarser. Images are (batch, 3, height, width) in [-0.5, 0.5].
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+PATCH = 8
+
+
+def pointwise(n_in: int, n_out: int, zero: bool = False) -> nn.Conv2d:
+    layer = nn.Conv2d(n_in, n_out, 1)
+    if zero:
+        for parameter in layer.parameters():
+            nn.init.zeros_(parameter)
+    return layer
+
+
+class Block(nn.Module):
+    """A 3x3 depthwise mix and a gated MLP. It starts as the identity, so a net can grow deeper."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mix = nn.Conv2d(width, width, 3, padding=1, groups=width, bias=False)
+        self.mix.weight.data[:, 0, 1, 1] += 1
+        self.value = pointwise(width, 3 * width // 2)
+        self.gate = pointwise(width, 3 * width // 2)
+        self.out = pointwise(3 * width // 2, width, zero=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        mixed = self.mix(x)
+        return x + self.out(self.value(mixed) * torch.sigmoid(self.gate(mixed)))
+
+
+def blocks(width: int, count: int) -> nn.Sequential:
+    return nn.Sequential(*(Block(width) for _ in range(count)))
+
+
+def fold(x: Tensor, size: int) -> Tensor:
+    """Move each size x size patch into the channels, in (row, column, channel) order."""
+    b, c, h, w = x.shape
+    x = x.permute(0, 2, 3, 1).reshape(b, h // size, size, w // size, size * c)
+    return x.transpose(2, 3).reshape(b, h // size, w // size, size * size * c).permute(0, 3, 1, 2)
+
+
+def unfold(x: Tensor, size: int) -> Tensor:
+    """The inverse of `fold`."""
+    b, c, h, w = x.shape
+    x = x.permute(0, 2, 3, 1).reshape(b, h, w, size, c // size)
+    return x.transpose(2, 3).reshape(b, h * size, w * size, c // size**2).permute(0, 3, 1, 2)
+
+
+class Encoder(nn.Module):
+    """Folded 8x8 patches to a latent at stride 8, or at stride 16 when `depth` has two entries."""
+
+    def __init__(self, dim: int, width: list[int], depth: list[int]) -> None:
+        super().__init__()
+        self.merge = len(depth)  # patches per token, along each side
+        self.linear = pointwise(3 * (PATCH * self.merge) ** 2, dim, zero=True)
+        self.first = pointwise(3 * PATCH**2, width[0])
+        self.near = blocks(width[0], depth[0])
+        if self.merge == 2:
+            self.down = pointwise(4 * width[0], width[1])
+            self.far = blocks(width[1], depth[1])
+        self.last = pointwise(width[-1], dim, zero=True)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        x = self.near(self.first(2 * patches))
+        if self.merge == 2:
+            x, patches = self.far(self.down(fold(x, 2))), fold(patches, 2)
+        return self.linear(patches).to(patches.dtype) + self.last(x)
+
+
+class Decoder(nn.Module):
+    """The encoder's mirror. `level` tells it how coarsely the latent was quantized."""
+
+    def __init__(self, dim: int, width: list[int], depth: list[int]) -> None:
+        super().__init__()
+        self.merge = len(depth)
+        self.linear = pointwise(dim, 3 * (PATCH * self.merge) ** 2, zero=True)
+        self.first = pointwise(dim, width[-1])
+        self.level = nn.Parameter(torch.zeros(width[-1]))
+        if self.merge == 2:
+            self.far = blocks(width[1], depth[1])
+            self.up = pointwise(width[1], 4 * width[0])
+        self.near = blocks(width[0], depth[0])
+        self.last = pointwise(width[0], 3 * PATCH**2, zero=True)
+
+    def forward(self, latent: Tensor, level: Tensor) -> Tensor:
+        x = self.first(latent) + ((4 * level[:, None] - 2) * self.level)[..., None, None]
+        patches = self.linear(latent).to(latent.dtype)
+        if self.merge == 2:
+            x, patches = unfold(self.up(self.far(x)), 2), unfold(patches, 2)
+        return patches + self.last(self.near(x)) / 4
+
+
+def principal_axes(x: Tensor, count: int) -> Tensor:
+    """(count, channels): the strongest directions among the vectors of a (b, c, h, w) tensor."""
+    rows = x.permute(0, 2, 3, 1).flatten(0, 2).double()
+    return torch.linalg.eigh(rows.T @ rows)[1].flip(1)[:, :count].T.float()
+
+
+@torch.no_grad()
+def start_from_pca(encoder: Encoder, decoder: Decoder, images: Tensor) -> None:
+    """Make the linear paths a PCA whose first three channels are the patch's mean colour."""
+    size = PATCH * encoder.merge
+    means = F.avg_pool2d(images, size)
+    detail = fold(fold(images - F.interpolate(means, scale_factor=size), PATCH), encoder.merge)
+    colours = principal_axes(means, 3).repeat(1, size**2) / size
+    basis = torch.cat([colours, principal_axes(detail, encoder.linear.out_channels - 3)])
+    encoder.linear.weight.copy_(basis[..., None, None])
+    decoder.linear.weight.copy_(basis.T[..., None, None])
