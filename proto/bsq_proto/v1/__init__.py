@@ -1,0 +1,1 @@
+"""Version 1 of the protocol. `bsq.proto` is its definition."""

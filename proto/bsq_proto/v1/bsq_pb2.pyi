@@ -1,0 +1,273 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Image(_message.Message):
+    __slots__ = ("file", "pixels")
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    PIXELS_FIELD_NUMBER: _ClassVar[int]
+    file: bytes
+    pixels: Pixels
+    def __init__(self, file: _Optional[bytes] = ..., pixels: _Optional[_Union[Pixels, _Mapping]] = ...) -> None: ...
+
+class Pixels(_message.Message):
+    __slots__ = ("width", "height", "channels", "data", "icc_profile", "png_colour", "exif", "xmp")
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    ICC_PROFILE_FIELD_NUMBER: _ClassVar[int]
+    PNG_COLOUR_FIELD_NUMBER: _ClassVar[int]
+    EXIF_FIELD_NUMBER: _ClassVar[int]
+    XMP_FIELD_NUMBER: _ClassVar[int]
+    width: int
+    height: int
+    channels: int
+    data: bytes
+    icc_profile: bytes
+    png_colour: bytes
+    exif: bytes
+    xmp: bytes
+    def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., channels: _Optional[int] = ..., data: _Optional[bytes] = ..., icc_profile: _Optional[bytes] = ..., png_colour: _Optional[bytes] = ..., exif: _Optional[bytes] = ..., xmp: _Optional[bytes] = ...) -> None: ...
+
+class Tokens(_message.Message):
+    __slots__ = ("rows", "columns", "channels", "data", "width", "height", "tokenizer", "stages", "setting")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    TOKENIZER_FIELD_NUMBER: _ClassVar[int]
+    STAGES_FIELD_NUMBER: _ClassVar[int]
+    SETTING_FIELD_NUMBER: _ClassVar[int]
+    rows: int
+    columns: int
+    channels: int
+    data: bytes
+    width: int
+    height: int
+    tokenizer: str
+    stages: int
+    setting: int
+    def __init__(self, rows: _Optional[int] = ..., columns: _Optional[int] = ..., channels: _Optional[int] = ..., data: _Optional[bytes] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., tokenizer: _Optional[str] = ..., stages: _Optional[int] = ..., setting: _Optional[int] = ...) -> None: ...
+
+class TokenizeRequest(_message.Message):
+    __slots__ = ("image", "model", "bits_per_token", "frame")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    BITS_PER_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    image: Image
+    model: str
+    bits_per_token: int
+    frame: int
+    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., model: _Optional[str] = ..., bits_per_token: _Optional[int] = ..., frame: _Optional[int] = ...) -> None: ...
+
+class TokenizeResponse(_message.Message):
+    __slots__ = ("tokens", "notes")
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    tokens: Tokens
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, tokens: _Optional[_Union[Tokens, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class DetokenizeRequest(_message.Message):
+    __slots__ = ("tokens", "model", "format")
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    tokens: Tokens
+    model: str
+    format: str
+    def __init__(self, tokens: _Optional[_Union[Tokens, _Mapping]] = ..., model: _Optional[str] = ..., format: _Optional[str] = ...) -> None: ...
+
+class DetokenizeResponse(_message.Message):
+    __slots__ = ("image",)
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    image: Image
+    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ...) -> None: ...
+
+class CompressRequest(_message.Message):
+    __slots__ = ("image", "model", "quality", "bits_per_token", "size", "bpp", "psnr", "strip", "frame")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    QUALITY_FIELD_NUMBER: _ClassVar[int]
+    BITS_PER_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    BPP_FIELD_NUMBER: _ClassVar[int]
+    PSNR_FIELD_NUMBER: _ClassVar[int]
+    STRIP_FIELD_NUMBER: _ClassVar[int]
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    image: Image
+    model: str
+    quality: int
+    bits_per_token: int
+    size: int
+    bpp: float
+    psnr: float
+    strip: bool
+    frame: int
+    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., model: _Optional[str] = ..., quality: _Optional[int] = ..., bits_per_token: _Optional[int] = ..., size: _Optional[int] = ..., bpp: _Optional[float] = ..., psnr: _Optional[float] = ..., strip: bool = ..., frame: _Optional[int] = ...) -> None: ...
+
+class CompressResponse(_message.Message):
+    __slots__ = ("data", "notes")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, data: _Optional[bytes] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class DecompressRequest(_message.Message):
+    __slots__ = ("data", "format")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    format: str
+    def __init__(self, data: _Optional[bytes] = ..., format: _Optional[str] = ...) -> None: ...
+
+class DecompressResponse(_message.Message):
+    __slots__ = ("image",)
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    image: Image
+    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ...) -> None: ...
+
+class CompressTokensRequest(_message.Message):
+    __slots__ = ("tokens", "model")
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    tokens: Tokens
+    model: str
+    def __init__(self, tokens: _Optional[_Union[Tokens, _Mapping]] = ..., model: _Optional[str] = ...) -> None: ...
+
+class CompressTokensResponse(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class DecompressTokensRequest(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class DecompressTokensResponse(_message.Message):
+    __slots__ = ("tokens",)
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    tokens: Tokens
+    def __init__(self, tokens: _Optional[_Union[Tokens, _Mapping]] = ...) -> None: ...
+
+class InfoRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class InfoResponse(_message.Message):
+    __slots__ = ("version", "device", "packs", "max_pixels", "max_file_bytes")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    PACKS_FIELD_NUMBER: _ClassVar[int]
+    MAX_PIXELS_FIELD_NUMBER: _ClassVar[int]
+    MAX_FILE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    device: str
+    packs: _containers.RepeatedCompositeFieldContainer[Pack]
+    max_pixels: int
+    max_file_bytes: int
+    def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., max_pixels: _Optional[int] = ..., max_file_bytes: _Optional[int] = ...) -> None: ...
+
+class Pack(_message.Message):
+    __slots__ = ("name", "id", "tokenizer", "stride", "bits_per_token")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TOKENIZER_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
+    BITS_PER_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    id: str
+    tokenizer: str
+    stride: int
+    bits_per_token: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., tokenizer: _Optional[str] = ..., stride: _Optional[int] = ..., bits_per_token: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Call(_message.Message):
+    __slots__ = ("tokenize", "detokenize", "compress", "decompress", "compress_tokens", "decompress_tokens")
+    TOKENIZE_FIELD_NUMBER: _ClassVar[int]
+    DETOKENIZE_FIELD_NUMBER: _ClassVar[int]
+    COMPRESS_FIELD_NUMBER: _ClassVar[int]
+    DECOMPRESS_FIELD_NUMBER: _ClassVar[int]
+    COMPRESS_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    DECOMPRESS_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    tokenize: TokenizeRequest
+    detokenize: DetokenizeRequest
+    compress: CompressRequest
+    decompress: DecompressRequest
+    compress_tokens: CompressTokensRequest
+    decompress_tokens: DecompressTokensRequest
+    def __init__(self, tokenize: _Optional[_Union[TokenizeRequest, _Mapping]] = ..., detokenize: _Optional[_Union[DetokenizeRequest, _Mapping]] = ..., compress: _Optional[_Union[CompressRequest, _Mapping]] = ..., decompress: _Optional[_Union[DecompressRequest, _Mapping]] = ..., compress_tokens: _Optional[_Union[CompressTokensRequest, _Mapping]] = ..., decompress_tokens: _Optional[_Union[DecompressTokensRequest, _Mapping]] = ...) -> None: ...
+
+class Answer(_message.Message):
+    __slots__ = ("tokenize", "detokenize", "compress", "decompress", "compress_tokens", "decompress_tokens")
+    TOKENIZE_FIELD_NUMBER: _ClassVar[int]
+    DETOKENIZE_FIELD_NUMBER: _ClassVar[int]
+    COMPRESS_FIELD_NUMBER: _ClassVar[int]
+    DECOMPRESS_FIELD_NUMBER: _ClassVar[int]
+    COMPRESS_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    DECOMPRESS_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    tokenize: TokenizeResponse
+    detokenize: DetokenizeResponse
+    compress: CompressResponse
+    decompress: DecompressResponse
+    compress_tokens: CompressTokensResponse
+    decompress_tokens: DecompressTokensResponse
+    def __init__(self, tokenize: _Optional[_Union[TokenizeResponse, _Mapping]] = ..., detokenize: _Optional[_Union[DetokenizeResponse, _Mapping]] = ..., compress: _Optional[_Union[CompressResponse, _Mapping]] = ..., decompress: _Optional[_Union[DecompressResponse, _Mapping]] = ..., compress_tokens: _Optional[_Union[CompressTokensResponse, _Mapping]] = ..., decompress_tokens: _Optional[_Union[DecompressTokensResponse, _Mapping]] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("code", "kind", "message")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    kind: str
+    message: str
+    def __init__(self, code: _Optional[int] = ..., kind: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+
+class BatchRequest(_message.Message):
+    __slots__ = ("call",)
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    call: Call
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ...) -> None: ...
+
+class BatchResponse(_message.Message):
+    __slots__ = ("answer", "failure")
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    answer: Answer
+    failure: Failure
+    def __init__(self, answer: _Optional[_Union[Answer, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class TransferRequest(_message.Message):
+    __slots__ = ("chunk",)
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    def __init__(self, chunk: _Optional[bytes] = ...) -> None: ...
+
+class TransferResponse(_message.Message):
+    __slots__ = ("progress", "chunk")
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    progress: Progress
+    chunk: bytes
+    def __init__(self, progress: _Optional[_Union[Progress, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("done", "total")
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    done: int
+    total: int
+    def __init__(self, done: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Regenerates the Python messages. Generated code refuses a protobuf older than its generator,
+# so this uses the generator of the oldest protobuf that pyproject.toml allows.
+set -euo pipefail
+cd "$(dirname "$0")"
+tools=$(mktemp -d)
+trap 'rm -rf "$tools"' EXIT
+python3 -m venv "$tools"
+"$tools/bin/pip" install --quiet grpcio-tools==1.76.0
+"$tools/bin/python" -m grpc_tools.protoc -I. --python_out=. --pyi_out=. bsq_proto/v1/bsq.proto

@@ -1,0 +1,1 @@
+"""The gRPC service: `main.py` starts it, and `service.py` hands calls to the pool of workers."""

@@ -1,0 +1,68 @@
+"""One thread feeds the GPU. It takes whatever tiles are waiting, and never waits for more."""
+
+import threading
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bsq_runtime.pack import Pack
+from bsq_runtime.sessions import Arrays, Runner
+from bsq_server import metrics
+
+
+@dataclass(eq=False)
+class _Tile:
+    pack: Pack
+    graph: str
+    name: str  # of the input that has a batch axis
+    inputs: Arrays
+    done: Future[Arrays] = field(default_factory=Future)
+
+    def __post_init__(self) -> None:
+        _, rows, columns, _ = shape = self.inputs[self.name].shape
+        self.pixels = rows * columns * (1 if self.name == "pixels" else self.pack.stride**2)
+        # Padding would change a tile's result, so only tiles of one shape share a batch.
+        self.kind = (self.pack.id, self.graph, shape, *self.inputs.get("setting", ()))
+
+
+class Batcher:
+    def __init__(self, runner: Runner, budget: float) -> None:
+        """`budget` is the most pixels in a batch. A single larger tile still runs, alone."""
+        self.runner, self.budget = runner, budget
+        self._waiting: list[_Tile] = []
+        self._arrived = threading.Condition()
+        threading.Thread(target=self._feed, name="batcher", daemon=True).start()
+
+    def run(self, pack: Pack, graph: str, inputs: Arrays) -> Arrays:
+        tile = _Tile(pack, graph, "pixels" if "pixels" in inputs else "values", inputs)
+        with self._arrived:
+            self._waiting.append(tile)
+            self._arrived.notify()
+        return tile.done.result()
+
+    def _take(self) -> list[_Tile]:
+        with self._arrived:
+            oldest = self._arrived.wait_for(lambda: self._waiting)[0]
+            alike = [tile for tile in self._waiting if tile.kind == oldest.kind]
+            batch = alike[: max(1, int(self.budget // oldest.pixels))]
+            self._waiting = [tile for tile in self._waiting if tile not in batch]
+        return batch
+
+    def _feed(self) -> None:
+        while batch := self._take():
+            first = batch[0]
+            metrics.BATCH.observe(len(batch))
+            try:
+                stacked = np.concatenate([tile.inputs[first.name] for tile in batch])
+                outputs = self.runner.run(
+                    first.pack, first.graph, first.inputs | {first.name: stacked}
+                )
+            except Exception as error:
+                for tile in batch:
+                    tile.done.set_exception(error)
+            else:
+                for index, tile in enumerate(batch):
+                    tile.done.set_result(
+                        {name: array[index : index + 1] for name, array in outputs.items()}
+                    )

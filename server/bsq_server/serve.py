@@ -1,0 +1,108 @@
+"""The server's life: bind, warm up, serve, drain."""
+
+import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import grpc
+import prometheus_client
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from bsq_proto.v1 import addresses, messages
+from bsq_runtime import VERSION
+from bsq_runtime.catalog import Catalog
+from bsq_runtime.engine import describe
+from bsq_runtime.errors import InvalidArgument
+from bsq_runtime.files import read_file
+from bsq_runtime.sessions import open_gpu
+from bsq_server import metrics
+from bsq_server.auth import RequireToken
+from bsq_server.batcher import Batcher
+from bsq_server.pool import Pool
+from bsq_server.service import Service
+from bsq_server.settings import Settings
+
+log = logging.getLogger("bsq")
+MAX_OPEN_CALLS = 1024
+_OPTIONS = (
+    ("grpc.so_reuseport", 0),  # or a second server would share a busy port in silence
+    ("grpc.max_receive_message_length", messages.MAX_MESSAGE_BYTES),
+    ("grpc.max_connection_age_ms", 300_000),  # so that clients find new replicas
+    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+)
+
+
+def serve(settings: Settings, stop: threading.Event) -> None:
+    catalog = Catalog([settings.packs] if settings.packs else [])
+    gpu = open_gpu(settings.device, catalog.packs[0])
+    device = "cuda" if gpu else "cpu"
+    server = grpc.server(
+        ThreadPoolExecutor(MAX_OPEN_CALLS),
+        interceptors=[RequireToken(settings.token)] if settings.token else [],
+        options=_OPTIONS,
+        maximum_concurrent_rpcs=MAX_OPEN_CALLS,
+    )
+    address = _bind(server, settings)
+    if settings.metrics:
+        _export_metrics(settings.metrics, device)
+
+    with closing(
+        Pool(settings, catalog, Batcher(gpu, settings.batch_megapixels * 1e6) if gpu else None)
+    ) as pool:
+        pool.warm_up()
+        server.add_generic_rpc_handlers([Service(pool, describe(catalog, device)).handler()])
+        checks = health.HealthServicer()
+        checks.set(messages.SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+        reflection.enable_server_reflection(
+            [messages.SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+        )
+        server.start()
+        packs = ", ".join(pack.name for pack in catalog.packs)
+        log.info(
+            "ready on %s, device %s, %d workers, packs: %s",
+            address,
+            device,
+            settings.workers,
+            packs,
+        )
+        if settings.token and not (settings.tls_cert or addresses.is_loopback(settings.listen)):
+            log.warning(
+                "without TLS here or in a proxy, callers' tokens cross the network in clear text"
+            )
+
+        while not stop.wait(0.5):
+            pool.replace_dead_workers()
+        log.info("draining, for at most %g s", settings.drain_seconds)
+        checks.enter_graceful_shutdown()
+        server.stop(settings.drain_seconds).wait(settings.drain_seconds + 1)
+
+
+def _bind(server: grpc.Server, settings: Settings) -> str:
+    # Of a name with two addresses, gRPC would be content to get either.
+    host = settings.listen.rpartition(":")[0].lower().replace("localhost", "127.0.0.1")
+    address = f"{host}:{addresses.split(settings.listen)[1]}"
+    try:
+        if not settings.tls_cert:
+            return f"{host}:{server.add_insecure_port(address)}"
+        credentials = grpc.ssl_server_credentials(
+            [(read_file(settings.tls_key), read_file(settings.tls_cert))]
+        )
+        return f"{host}:{server.add_secure_port(address, credentials)}"
+    except RuntimeError as error:
+        causes = "the port is busy or the address is not this machine's"
+        causes += ", or the TLS files are not a valid pair" * bool(settings.tls_cert)
+        raise InvalidArgument(f"cannot listen on {settings.listen}: {causes}") from error
+
+
+def _export_metrics(address: str, device: str) -> None:
+    metrics.SERVER.info({"version": VERSION, "device": device})
+    host, port = addresses.split(address)
+    try:
+        log.info(
+            "metrics on %s:%d", host, prometheus_client.start_http_server(port, host)[0].server_port
+        )
+    except OSError as error:
+        raise InvalidArgument(f"cannot serve metrics on {address}: {error.strerror}") from error
