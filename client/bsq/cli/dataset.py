@@ -1,0 +1,23 @@
+"""`bsq dataset`: the command line's way to `bsq.dataset`."""
+
+import argparse
+
+from bsq import dataset
+from bsq.cli.main import job_options, say
+from bsq.client import Client
+
+
+def run(client: Client, arguments: argparse.Namespace) -> int:
+    names = ("resize", "crop", "image_column", "cluster", "workers", "coded")
+    options = job_options(arguments) | {
+        name: getattr(arguments, name) for name in names if name in arguments
+    }
+    summary = getattr(dataset, arguments.operation)(
+        arguments.source, arguments.output, client=client, **options
+    )
+    say(
+        f"{summary.written:,} images written in {summary.seconds:.1f} s, {summary.skipped:,} there already"
+    )
+    if summary.failed:
+        say(f"bsq: {summary.failed:,} failed: see {summary.report}")
+    return int(summary.failed > 0)

@@ -1,0 +1,36 @@
+"""A progress bar that appears on a terminal once work has taken a moment."""
+
+import sys
+import time
+from typing import Any
+
+from bsq.cli.main import say
+
+
+class Bar:
+    def __init__(self, unit: str, quiet: bool = False) -> None:
+        self.unit, self.began = unit, time.monotonic()
+        self.visible = sys.stderr.isatty() and not quiet
+        self._bar: Any = None
+
+    def show(self, done: int, total: int) -> None:
+        if (
+            self._bar is None
+            and self.visible
+            and done < total
+            and time.monotonic() - self.began > 0.5
+        ):
+            from tqdm import tqdm  # late: short jobs would spend a tenth of their time importing it
+
+            self._bar = tqdm(total=total, initial=done, unit=self.unit, leave=False)
+        if self._bar is not None:
+            self._bar.update(done - self._bar.n)
+
+    def say(self, text: str) -> None:
+        if self._bar is not None:
+            self._bar.clear()
+        say(text)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

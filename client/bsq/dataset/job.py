@@ -1,0 +1,179 @@
+"""A dataset job from start to end: plan what is missing, run it, report."""
+
+import copy
+import sys
+import time
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tqdm import tqdm
+
+from bsq.client import Client, locate
+from bsq.dataset import shards
+from bsq.dataset.cluster import run_units
+from bsq.dataset.sources import Folder, Source, Unit, open_source
+from bsq.dataset.storage import Place
+from bsq.dataset.worker import Worker
+from bsq_runtime import errors
+from bsq_runtime.catalog import CODEC, TOKENS
+from bsq_runtime.files import PathLike
+from bsq_runtime.jobs import DEFAULT_QUALITY, Job, Operation
+from bsq_runtime.limits import MAX_SIDE
+
+
+@dataclass(frozen=True)
+class Summary:
+    written: int
+    skipped: int  # there from an earlier run
+    failed: int
+    seconds: float
+    report: str | None  # the file that names each failure
+
+
+def tokenize(
+    source: PathLike, destination: PathLike, *, coded: bool = False, **options: Any
+) -> Summary:
+    """Store each image's token ids or, if `coded`, their prior-coded bytes.
+
+    Takes `bits_per_token` and `frame` as `Client.tokenize` does, and `client`, `resize`, `crop`,
+    `image_column`, `cluster` and `workers`. Run it again to do only what is missing.
+    """
+    return _run("tokenize", "bsq" if coded else "ids", source, destination, **options)
+
+
+def compress(source: PathLike, destination: PathLike, **options: Any) -> Summary:
+    """Store each image's .bsq bytes. As `tokenize`, with the options of `Client.compress`."""
+    return _run("compress", "bsq", source, destination, **options)
+
+
+def _run(
+    operation: Operation,
+    stored: str,
+    source_address: PathLike,
+    destination_address: PathLike,
+    *,
+    client: Client | None = None,
+    resize: int | None = None,
+    crop: int | None = None,
+    image_column: str | None = None,
+    cluster: str | None = None,
+    workers: int | None = None,
+    **options: Any,
+) -> Summary:
+    began, client = time.monotonic(), client or Client()
+    for name, value in (("resize", resize), ("crop", crop), ("workers", workers)):
+        if value is not None and not (type(value) is int and 1 <= value <= MAX_SIDE):
+            raise errors.InvalidArgument(
+                f"{name} must be a whole number from 1 to {MAX_SIDE}, not {value!r}"
+            )
+    origin, destination = Place.of(source_address), Place.of(destination_address)
+    if f"{destination.path}/".startswith(f"{origin.path}/") and origin.system == destination.system:
+        raise errors.InvalidArgument("DEST must lie outside SRC")
+    client = copy.copy(client)  # the workers' own: one core each
+    model = locate(options.pop("model", None)) or client.options.model
+    client.options = replace(client.options, threads=1, model=model, token=client.options.bearer())
+    source, names = open_source(origin, image_column)
+    settings = {
+        "version": 1,
+        "operation": operation,
+        "stored": stored,
+        **_model_settings(client, Job(operation, b"", **options)),
+    }
+    settings |= {
+        "resize": resize,
+        "crop": crop,
+        "source": origin.path,
+        "columns": source.columns.names,
+    }
+    settings["image_column"] = getattr(source, "image", None)
+
+    units, skipped = _missing(source, names, destination, settings)
+    if units:
+        _follow(Worker(source, destination, settings, client), units, cluster, workers)
+    after = shards.survey(destination, settings, with_keys=isinstance(source, Folder))
+    if missing := {shards.shard_name(unit.parts) for unit in units} - after.shards:
+        raise errors.FileError(
+            f"{len(missing)} shards are not in {destination.path}: every node must share DEST"
+        )
+    failures = {
+        key: reason
+        for key, reason in after.failures.items()
+        if not isinstance(source, Folder) or (source.root / key).exists()
+    }
+    report = destination / shards.REPORT
+    if failures or report.exists():
+        report.write(
+            "".join(
+                f"{errors.one_line(key)}\t{errors.one_line(failures[key])}\n"
+                for key in sorted(failures)
+            ).encode()
+        )
+    return Summary(
+        after.rows - skipped,
+        skipped,
+        len(failures),
+        time.monotonic() - began,
+        report.path if failures else None,
+    )
+
+
+def _model_settings(client: Client, job: Job) -> dict[str, Any]:
+    """With defaults spelled out, so that equal jobs compare equal."""
+    wanted = client.pack_name() or (
+        TOKENS if job.operation == "tokenize" or job.bits_per_token else CODEC
+    )
+    if not (pack := next((p for p in client.info().packs if wanted in (p.name, p.id)), None)):
+        raise errors.UnknownPack(f"unknown pack: no pack is named {wanted!r}")
+    targeted = job.quality or job.size or job.bpp or job.psnr
+    if pack.bits_per_token and not targeted:
+        job.bits_per_token = job.bits_per_token or pack.bits_per_token[0]
+    elif not targeted and not job.bits_per_token and job.operation == "compress":
+        job.quality = DEFAULT_QUALITY
+    elif pack.bits_per_token or job.bits_per_token or job.operation == "tokenize":
+        raise errors.InvalidArgument(f"pack {pack.name} cannot {job.operation} with these options")
+    if job.bits_per_token and job.bits_per_token not in pack.bits_per_token:
+        raise errors.InvalidArgument(
+            f"pack {pack.name} offers {list(pack.bits_per_token)} bits per token, not {job.bits_per_token}"
+        )
+    options = {
+        name: value
+        for name, value in vars(job).items()
+        if name not in ("operation", "source") and value is not None and value is not False
+    }
+    return {
+        "pack": pack.id,
+        "tokenizer": pack.tokenizer,
+        "stride": pack.stride,
+        "bits_per_token": job.bits_per_token,
+        "options": options,
+    }
+
+
+def _missing(
+    source: Source, names: list[str], destination: Place, settings: dict[str, Any]
+) -> tuple[list[Unit], int]:
+    """The units to run, and how many images are there already."""
+    by_key = isinstance(
+        source, Folder
+    )  # its files may come and go between runs; shards and row groups stay
+    before = shards.survey(destination, settings, with_keys=by_key)
+    units = source.units(names, before.keys, set(before.failures))
+    return [
+        unit for unit in units if by_key or shards.shard_name(unit.parts) not in before.shards
+    ], before.rows
+
+
+def _follow(worker: Worker, units: list[Unit], cluster: str | None, workers: int | None) -> None:
+    counts = [unit.images for unit in units if unit.images is not None]
+    bar = tqdm(total=sum(counts) or None, unit=" images", smoothing=0, disable=None)
+    with bar, closing(run_units(worker, units, cluster, workers)) as outcomes:
+        for done, outcome in enumerate(outcomes, 1):
+            if fatal := outcome.get("fatal"):
+                raise getattr(errors, fatal[0])(fatal[1])
+            for key, reason in outcome["failures"].items():
+                bar.write(errors.one_line(f"bsq: {key}: {reason}"), sys.stderr)
+            images = outcome["written"] + len(outcome["failures"])
+            if not counts:  # a tar's length is known only once it is read
+                bar.total = round((bar.n + images) * len(units) / done)
+            bar.update(images)
