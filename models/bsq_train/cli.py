@@ -62,7 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
             "--ssim",
             float,
             None,
-            "share of the loss that follows MS-SSIM; default: 0.25, or 0 for tokens",
+            "share of the loss that follows MS-SSIM; default: 0.5, or 0 for tokens",
         ),
         ("--lpips", float, 0, "weight of the LPIPS loss; try 1"),
         ("--adversarial", float, 0, "weight of the adversarial loss; try 0.1"),

@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
         learning_rate=arguments.learning_rate or (0.002 if new else 0.001),
         rate_weight=arguments.rate_weight,
         noise=1.0 if new else 0.5,
-        ssim=0.25 * (model.stages > 1) if arguments.ssim is None else arguments.ssim,
+        ssim=0.5 * (model.stages > 1) if arguments.ssim is None else arguments.ssim,
         lpips=arguments.lpips,
         adversarial=arguments.adversarial,
         augment=arguments.augment,

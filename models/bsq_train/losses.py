@@ -1,5 +1,7 @@
 """Distortion as training sees it: squared error, blended with terms that track what people see."""
 
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,7 +9,7 @@ from torch import Tensor, nn
 from bsq_train.lpips import Lpips
 
 # Each term is scaled to the size of the squared error of a typical decoded picture.
-_SSIM_SCALE, _LPIPS_SCALE, _ADVERSARIAL_SCALE = 1280 / 255**2, 0.01, 0.002
+_SSIM_SCALE, _LPIPS_SCALE, _ADVERSARIAL_SCALE = 1700 / 255**2, 0.01, 0.002
 
 
 class Objective(nn.Module):
@@ -50,15 +52,33 @@ def _patch_critic() -> nn.Sequential:
 
 
 def structural_error(out: Tensor, target: Tensor) -> Tensor:
-    """A cheap stand-in for 1 - MS-SSIM: error relative to local contrast, at three scales."""
-    error, total = out - target, out.new_zeros(len(out))
-    for weight in (0.33, 0.3, 0.3):
-        error, target = F.avg_pool2d(error, 2), F.avg_pool2d(target, 2)
-        total = total + weight * (_variance(error) / (2 * _variance(target) + 0.03**2)).mean(
-            (1, 2, 3)
+    """Nearly 1 - MS-SSIM, at a fraction of its cost: no finest scale, and every second window."""
+    total = out.new_zeros(len(out))
+    out, target = out.contiguous(), target.contiguous()
+    for weight in (0.33, 0.3, 0.24, 0.13):
+        out, target = (_filter(x, _halving(x.shape[-1], x.device)) for x in (out, target))
+        window = _windows(out.shape[-1], out.device)
+        error, ours, theirs = (
+            (_filter(x * x, window) - _filter(x, window).square()).clamp_min(0)
+            for x in (out - target, out, target)
         )
+        total = total + weight * (error / (ours + theirs + 0.03**2)).mean((1, 2, 3))
     return total
 
 
-def _variance(x: Tensor) -> Tensor:
-    return (F.avg_pool2d(x * x, 4) - F.avg_pool2d(x, 4).square()).clamp_min(0)
+def _filter(square: Tensor, matrix: Tensor) -> Tensor:
+    """Along both sides, which it leaves swapped. As products it is far faster than pooling."""
+    return (square @ matrix).mT @ matrix
+
+
+@cache
+def _halving(side: int, device: torch.device) -> Tensor:
+    return torch.eye(side // 2, device=device).repeat_interleave(2, 0) / 2
+
+
+@cache
+def _windows(side: int, device: torch.device) -> Tensor:
+    places = torch.arange(side, device=device)
+    return (
+        (-(places[:, None] - places[::2] - 0.5).square() / (2 * 1.5**2)).softmax(0).clamp_min(1e-12)
+    )

@@ -52,6 +52,11 @@ def unfold(x: Tensor, size: int) -> Tensor:
     return x.transpose(2, 3).reshape(b, h * size, w * size, c // size**2).permute(0, 3, 1, 2)
 
 
+def _modulated(linear: Tensor, gain: Tensor) -> Tensor:
+    """Lets the network make cells finer or coarser, place by place and channel by channel."""
+    return linear + linear * gain.tanh()
+
+
 class Encoder(nn.Module):
     """Folded 8x8 patches to a latent at stride 8, or at stride 16 when `depth` has two entries."""
 
@@ -64,13 +69,17 @@ class Encoder(nn.Module):
         if self.merge == 2:
             self.down = pointwise(4 * width[0], width[1])
             self.far = blocks(width[1], depth[1])
+            self.gain = pointwise(width[1], dim, zero=True)
         self.last = pointwise(width[-1], dim, zero=True)
 
     def forward(self, patches: Tensor) -> Tensor:
         x = self.near(self.first(2 * patches))
-        if self.merge == 2:
-            x, patches = self.far(self.down(fold(x, 2))), fold(patches, 2)
-        return self.linear(patches).to(patches.dtype) + self.last(x)
+        if self.merge == 1:
+            return self.linear(patches).to(patches.dtype) + self.last(x)
+        x = self.far(self.down(fold(x, 2)))
+        return _modulated(
+            self.linear(fold(patches, 2)).to(patches.dtype), self.gain(x)
+        ) + self.last(x)
 
 
 class Decoder(nn.Module):
@@ -85,14 +94,18 @@ class Decoder(nn.Module):
         if self.merge == 2:
             self.far = blocks(width[1], depth[1])
             self.up = pointwise(width[1], 4 * width[0])
+            self.gain = pointwise(width[1], dim, zero=True)
         self.near = blocks(width[0], depth[0])
         self.last = pointwise(width[0], 3 * PATCH**2, zero=True)
 
     def forward(self, latent: Tensor, level: Tensor) -> Tensor:
         x = self.first(latent) + ((4 * level[:, None] - 2) * self.level)[..., None, None]
-        patches = self.linear(latent).to(latent.dtype)
-        if self.merge == 2:
-            x, patches = unfold(self.up(self.far(x)), 2), unfold(patches, 2)
+        if self.merge == 1:
+            patches = self.linear(latent).to(latent.dtype)
+        else:
+            x = self.far(x)
+            patches = unfold(self.linear(_modulated(latent, self.gain(x))).to(latent.dtype), 2)
+            x = unfold(self.up(x), 2)
         return patches + self.last(self.near(x)) / 4
 
 

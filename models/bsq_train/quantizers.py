@@ -35,12 +35,15 @@ def project(z: Tensor, radius: float, dim: int = -1) -> Tensor:
 
 
 def pack_bits(bits: Tensor) -> Tensor:
-    """The sum of 2 ** i over the set bits of the last axis."""
+    """The sum of 2 ** i over the set bits of the last axis. Past 64 bits, an axis of such words."""
+    if bits.shape[-1] > 64:
+        return torch.stack([pack_bits(word) for word in bits.split(64, -1)], -1)
     return (bits.long() << torch.arange(bits.shape[-1], device=bits.device)).sum(-1)
 
 
 def unpack_signs(indices: Tensor, dim: int) -> Tensor:
-    return (indices[..., None] >> torch.arange(dim, device=indices.device) & 1) * 2.0 - 1
+    bits = indices[..., None] >> torch.arange(min(dim, 64), device=indices.device) & 1
+    return (bits.flatten(-2)[..., :dim] if dim > 64 else bits) * 2.0 - 1
 
 
 def factorized_entropies(logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,8 +76,8 @@ def _widened(z: Tensor, dim: int) -> Tensor:
 class _Binary(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
-        if not 1 <= dim <= 64:
-            raise ValueError(f"an index holds 1 to 64 bits, not {dim}")
+        if dim < 1:
+            raise ValueError(f"a code needs at least one bit, not {dim}")
         self.dim = dim
 
 
@@ -129,7 +132,7 @@ class ResidualBSQ(_Binary):
             for shift in reversed(range(self.stages))
         ]
         codes = cells * self.step + (point - point.detach())
-        return Quantized(codes.to(z.dtype), torch.stack(planes, -1), point.new_zeros(()))
+        return Quantized(codes.to(z.dtype), torch.stack(planes, z.ndim - 1), point.new_zeros(()))
 
     def codes_of(self, indices: Tensor) -> Tensor:
         gains = 2.0 ** torch.arange(self.stages - 2, -2, -1, device=indices.device)

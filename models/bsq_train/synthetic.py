@@ -73,11 +73,11 @@ def _draw_shapes(rng: np.random.Generator, image: Image.Image) -> Image.Image:
     return canvas.reduce(zoom)
 
 
-def _draw_text(rng: np.random.Generator, image: Image.Image) -> None:
+def _draw_text(rng: np.random.Generator, image: Image.Image, ink: tuple[int, ...] | None) -> None:
     draw, top = ImageDraw.Draw(image), 0
     while top < image.height:
-        size = int(10 * 4 ** rng.random() ** 1.5)
-        font, colour = _font(int(rng.integers(len(_FONTS) + 1)), size), _colour(rng)
+        size = int(10 * 4 ** rng.random())
+        font, colour = _font(int(rng.integers(len(_FONTS) + 1)), size), ink or _colour(rng)
         for _ in range(rng.integers(1, 6)):
             words = "".join(rng.choice(_LETTERS, rng.integers(4, 70)))
             draw.text((int(rng.integers(-20, 120)), top), words, colour, font)
@@ -96,8 +96,15 @@ def picture(rng: np.random.Generator, size: int) -> NDArray[np.uint8]:
     if kind < 0.05:
         noise = rng.normal(0, 100 ** rng.random(), (size, size, rng.choice([1, 3])))
         return np.clip(np.asarray(image) + noise, 0, 255).astype(np.uint8)
-    if 0.12 < kind < 0.7:
+    if 0.12 < kind < 0.55:
         image = _draw_shapes(rng, image)
-    if kind > 0.3:
-        _draw_text(rng, image)
+    if kind > 0.65:  # a page: one ink, on plain paper
+        paper, ink = (
+            255 - int(rng.integers(3) * rng.integers(8)),
+            int(rng.integers(3) * rng.integers(25)),
+        )
+        paper, ink = (ink, paper) if rng.random() < 0.25 else (paper, ink)
+        _draw_text(rng, image := Image.new("RGB", image.size, (paper,) * 3), (ink,) * 3)
+    elif kind > 0.25:
+        _draw_text(rng, image, None)
     return np.asarray(image)

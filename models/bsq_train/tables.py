@@ -27,6 +27,7 @@ def fit_tables(seen: Array) -> bytes:
             lookup[members] = len(tables)
             tables.append(table)
     skipped = seen[lookup == CERTAIN].sum(0) + 1e4 * _fit(np.zeros(seen.shape[1]), 0.12, 0) + 1e-6
+    tables[CERTAIN] = skipped  # never coded with, but it gives the true cost of the class
     surprise = 1 - skipped[0] / skipped.sum()
     tables[RARE] = np.concatenate([[0.75 * BLOCK], skipped[1:] / skipped[1:].sum()])
     flagged = min(0.75 * BLOCK * surprise, 0.1)

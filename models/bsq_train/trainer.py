@@ -31,7 +31,7 @@ class Recipe:
     learning_rate: float = 1e-3
     rate_weight: float = 1.0
     noise: float = 1.0
-    ssim: float = 0.25
+    ssim: float = 0.5
     lpips: float = 0.0
     adversarial: float = 0.0
     augment: bool = False

@@ -1,0 +1,198 @@
+import json
+import os
+import pty
+import resource
+import signal
+import socket
+import subprocess
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+
+import bsq
+from support import BIN, command, eventually, file_of, photo, psnr, resealed
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.png").write_bytes(file_of(photo()))
+    return tmp_path
+
+
+def run(line, status=0, **options):
+    done = command("bsq", *(line.split() if isinstance(line, str) else line), **options)
+    assert done.returncode == status, done.stderr
+    return done.stdout, done.stderr.decode()
+
+
+def contents(folder):
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
+
+
+def test_there_and_back(client, folder):
+    where = "".join(f" --server {server}" for server in client.options.servers)
+    _, summary = run("compress a.png -q 60" + where)
+    assert summary.count("\n") == 1 and all(word in summary for word in ("kB", "x,", "bpp", " s"))
+    assert (folder / "a.png.bsq").read_bytes() == client.compress("a.png", 60)
+    run("decompress a.png.bsq" + where)
+    assert psnr(Image.open("a.png.bsq.png"), photo()) > 30
+    run("tokenize a.png --bits 36 -o t.npz" + where)
+    run("detokenize t.npz -o t.JPG" + where)
+    assert (
+        bsq.Tokens.load("t.npz") == client.tokenize("a.png", 36)
+        and Image.open("t.JPG").format == "JPEG"
+    )
+
+
+def test_info(folder):
+    (folder / "b.png").write_bytes(
+        file_of(np.dstack([photo(), photo()[..., 0]]), icc_profile=b"profile")
+    )
+    run("compress b.png -q 33")
+    facts = json.loads(run("info b.png.bsq --json")[0])
+    assert (facts["width"], facts["quality"], facts["pack_name"]) == (160, 33, "codec")
+    assert list(facts["parts"]) == ["tokens", "alpha", "icc_profile", "framing"]
+    assert (
+        sum(facts["parts"].values()) == os.path.getsize("b.png.bsq") and b"device" in run("info")[0]
+    )
+
+
+def test_the_summary_says_that_sixteen_bits_were_scaled(folder):
+    (folder / "deep.png").write_bytes(file_of(photo()[..., 0].astype(np.uint16) * 257))
+    assert "16-bit scaled to 8" in run("compress deep.png")[1]
+
+
+def test_pipes(embedded):
+    data, _ = run("compress -", input=file_of(photo()))
+    assert data == embedded.compress(photo())
+    assert run("decompress - --format ppm --quiet", input=data) == (
+        file_of(embedded.decompress(data), "PPM"),
+        "",
+    )
+
+
+def test_binary_is_not_written_to_a_terminal():
+    ours, theirs = pty.openpty()
+    done = subprocess.run(
+        [BIN / "bsq", "compress", "a.png", "-o", "-"], stdout=theirs, stderr=subprocess.PIPE
+    )
+    os.close(ours), os.close(theirs)
+    assert done.returncode == 1 and b"terminal" in done.stderr
+
+
+def test_failures_give_one_line_and_change_nothing(folder, embedded):
+    data = embedded.compress(np.dstack([photo(), photo()[..., 0]]))
+    files = {
+        "text.png": b"hello",
+        "cut.bsq": data[:-9],
+        "alien.bsq": resealed(data[:4] + b"abcd" + data[8:]),
+        "clear.bsq": data,
+    }
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    (folder / "link.png").symlink_to("a.png")
+    before = contents(folder)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        for line, words in {
+            "compress text.png": "text.png: not a JPEG",
+            "compress missing.png": "No such file",
+            "compress .": "-r",
+            "compress a.png -q 101": "1 to 100",
+            "compress a.png --size 9": "nearest",
+            "compress a.png -o cut.bsq": "already exists",
+            "compress a.png -f -o a.png": "is an input",
+            "compress a.png -f -o link.png": "is an input",
+            "decompress cut.bsq": "damaged",
+            "decompress alien.bsq": "unknown pack",
+            "decompress clear.bsq -o out.jpg": "cannot hold alpha",
+            "decompress clear.bsq -o out.xyz": "cannot write",
+            "detokenize a.png": "not a token file",
+            "info a.png": "not a .bsq",
+            f"compress a.png --server 127.0.0.1:{unused.getsockname()[1]}": "cannot reach",
+        }.items():
+            _, said = run(line, status=1)
+            assert words in said and said.count("\n") == 1, line
+    assert contents(folder) == before
+
+
+def test_a_tree_is_mirrored_and_a_bad_file_fails_alone(folder):
+    (folder / "in/deep").mkdir(parents=True)
+    names = ["a.jpg", "a.png", "deep/B.JPEG", "deep/é \x1b[2J.png"]
+    for name in names:
+        (folder / "in" / name).write_bytes(file_of(photo(32, 32), "WebP"))
+    for name in ("bad.png", "notes.txt", "._a.jpg"):
+        (folder / "in" / name).write_text("hello")
+    _, said = run("compress -r in -o out", status=1)
+    assert "in/bad.png" in said and "4 of 5 files" in said and "\x1b" not in said
+    assert contents(folder / "out").keys() == {name + ".bsq" for name in names}
+    run("decompress -r out")
+    assert len(contents(folder / "out")) == 8
+
+
+def test_two_inputs_never_share_an_output(folder, embedded):
+    (folder / "other").mkdir()
+    (folder / "other/a.png").write_bytes(file_of(photo(8, 8)))
+    assert "already the output of a.png" in run("compress a.png other/a.png -f -o out", status=1)[1]
+    assert embedded.decompress("out/a.png.bsq").size == (160, 120)
+
+
+def test_decompressing_never_lands_on_the_original(folder):
+    original = (folder / "a.png").read_bytes()
+    run("compress a.png -o a.bsq"), run("compress a.png"), run("decompress -f a.bsq a.png.bsq")
+    assert (folder / "a.png").read_bytes() == original
+
+
+def test_a_private_input_gives_a_private_output():
+    os.chmod("a.png", 0o600)
+    run("compress a.png")
+    assert os.stat("a.png.bsq").st_mode & 0o777 == 0o600
+
+
+def test_a_full_disk_leaves_the_old_file(folder):
+    (folder / "out.bsq").write_text("old")
+    before = contents(folder)
+    _, said = run(
+        "compress a.png -f -o out.bsq",
+        1,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+    )
+    assert "cannot write out.bsq" in said and contents(folder) == before
+
+
+def test_ctrl_c_leaves_nothing(folder):
+    (folder / "big.bmp").write_bytes(file_of(photo(4000, 4000), "BMP"))
+    process = subprocess.Popen(
+        [BIN / "bsq", "compress", "big.bmp", "--psnr", "35"],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    eventually(lambda: psutil.Process(process.pid).memory_info().rss > 200e6)
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=60)[1] == b"bsq: interrupted\n" and process.returncode == 130
+    assert sorted(os.listdir()) == ["a.png", "big.bmp"]
+
+
+def test_stats(folder):
+    facts = json.loads(run("stats a.png --json --plot plot.png")[0])
+    assert (
+        facts["tokens"] == 300
+        and len(facts["balance"]) == 18
+        and 0 < facts["coded_bits_per_token"] < 19
+    )
+    assert "too small" in facts["warnings"][0] and Image.open("plot.png").format == "PNG"
+    rng = np.random.default_rng(0)
+    bsq.Tokens.from_ids(511 * rng.integers(2, size=(99, 99)), 9).save("collapsed.npz")
+    bsq.Tokens.from_ids(rng.integers(512, size=(99, 99)), 9).save("healthy.npz")
+    assert b"balanced but move together" in run("stats collapsed.npz")[0]
+    healthy = json.loads(run("stats healthy.npz --json")[0])
+    assert (healthy["codes_in_use"], healthy["warnings"]) == (512, []) and 490 < healthy[
+        "perplexity"
+    ] < 512

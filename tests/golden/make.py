@@ -1,0 +1,32 @@
+"""Writes golden files for each shipped pack that has none. Those of a released pack stay for good.
+
+PYTHONPATH=tests python tests/golden/make.py
+"""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import bsq
+from bsq_runtime.writing import image_file
+from support import photo
+
+client, exif = bsq.Client(device="cpu"), Image.Exif()
+exif[271] = "maker"
+two_tiles = Image.fromarray(
+    np.dstack([photo(1040, 18), np.tile(np.arange(1040) % 256, (18, 1)).astype(np.uint8)])
+)
+two_tiles.info = {"exif": exif.tobytes(), "xmp": b"<x:xmpmeta/>"}
+
+for pack in client.info().packs:
+    targets = [{"bits_per_token": n} for n in pack.bits_per_token] or [
+        {"quality": q} for q in (1, 70, 100)
+    ]
+    for number, (image, target) in enumerate(
+        [*((photo(101, 87), t) for t in targets), (two_tiles, targets[0])]
+    ):
+        if not (path := Path(__file__).with_name(f"{pack.id}-{number}.bsq")).exists():
+            path.write_bytes(client.compress(image, model=pack.id, **target))
+            client.decompress_tokens(path).save(path.with_suffix(".npz"))
+            path.with_suffix(".png").write_bytes(image_file(client.decompress(path), "png"))

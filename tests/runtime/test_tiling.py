@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bsq_runtime.catalog import Catalog
+from bsq_runtime.sessions import Sessions
+from bsq_runtime.tiling import cut, windows
+from support import photo
+
+
+@given(st.integers(1, 30), st.integers(1, 30), st.integers(2, 9), st.integers(1, 7))
+def test_windows_cover_the_grid_once_and_hold_their_halo(rows, columns, side, halo):
+    grid, covered = (rows, columns), np.zeros((rows, columns))
+    values = np.arange(rows * columns).reshape(rows, columns, 1)
+    for area, window, given_values in windows(
+        ((t, values[t.slices()]) for t in cut(grid, side)), grid, halo
+    ):
+        covered[area.slices()] += 1
+        assert window == area.grown(halo, grid)
+        assert np.array_equal(given_values, values[window.slices()])
+    assert (covered == 1).all()
+
+
+@pytest.mark.parametrize("name", ["codec", "tokens"])
+def test_tiles_give_what_one_whole_run_gives(embedded, name):
+    pack, pixels, sessions = Catalog().named(name), photo(1104, 1072), Sessions()
+    tokens = embedded.tokenize(pixels, 36 if name == "tokens" else None, model=name)
+    known = {"pixels": pixels[None], "setting": np.array([pack.place(tokens)[1]])}
+    for graph in ("encoder.onnx", "quantizer.onnx"):
+        known |= sessions.run(pack, graph, known)
+    assert (known["values"][0] != tokens.values).mean() < 1e-5
+    whole = sessions.run(
+        pack, "decoder.onnx", known | {"values": tokens.values[None].astype(np.int16)}
+    )["pixels"][0]
+    assert np.abs(whole.astype(int) - embedded.detokenize(tokens)).max() <= 1

@@ -1,0 +1,117 @@
+"""Pictures, processes and small helpers that the tests share."""
+
+import io
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+import zlib
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import skimage.data
+from PIL import Image
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+
+
+def photo(width=160, height=120):
+    """Part of NASA's public-domain portrait of Eileen Collins, mirrored out to any size."""
+    pixels = skimage.data.astronaut()[40:, 140:]
+    padding = [
+        (0, max(0, want - have))
+        for want, have in zip((height, width, 3), pixels.shape, strict=True)
+    ]
+    return np.pad(pixels, padding, "symmetric")[:height, :width].copy()
+
+
+def file_of(image, format="PNG", **options):
+    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+    image.save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+def psnr(first, second):
+    first, second = np.asarray(first, float), np.asarray(second, float)
+    assert first.shape == second.shape
+    return 10 * np.log10(255**2 / max(np.square(first - second).mean(), 1e-6))
+
+
+def resealed(data):
+    """A .bsq file with its last checksum made right again, as a forger would."""
+    return bytes(data[:-4]) + zlib.crc32(data[:-4]).to_bytes(4, "little")
+
+
+def shared(name):
+    folder = ROOT.parent / "shared" / "data" / name
+    if not folder.exists():
+        pytest.skip(f"needs the {name} images, which are not part of the project")
+    return folder
+
+
+def command(name, *arguments, **options):
+    return subprocess.run(
+        [BIN / name, *map(str, arguments)], capture_output=True, timeout=300, **options
+    )
+
+
+def eventually(condition, seconds=60):
+    end = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < end, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+class Server:
+    """A real `bsq-server` process on a free loopback port."""
+
+    def __init__(self, folder, *arguments, env=None):
+        self.log_file = Path(folder) / f"server-{time.monotonic_ns()}.log"
+        line = [
+            BIN / "bsq-server",
+            "--listen=127.0.0.1:0",
+            "--metrics=127.0.0.1:0",
+            "--workers=1",
+            *map(str, arguments),
+        ]
+        with open(self.log_file, "wb") as log:
+            self.process = subprocess.Popen(
+                line, stderr=log, env=os.environ | (env or {}), start_new_session=True
+            )
+        eventually(lambda: "ready on" in self.log or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log
+        self.address = re.search(r"ready on (\S+),", self.log)[1]
+
+    @property
+    def log(self):
+        return self.log_file.read_text()
+
+    def workers(self):
+        return [
+            p
+            for p in psutil.Process(self.process.pid).children()
+            if "spawn_main" in " ".join(p.cmdline())
+        ]
+
+    def metric(self, name):
+        """The sum of the samples that start with `name`."""
+        url = "http://" + re.search(r"metrics on (\S+)", self.log)[1]
+        text = (
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read().decode()
+        )
+        return sum(float(line.split()[-1]) for line in text.splitlines() if line.startswith(name))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()

@@ -1,0 +1,122 @@
+import json
+import math
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageFilter
+from pytorch_msssim import ms_ssim
+
+import bsq
+from bsq_train.curves import Point, bd_rate
+from bsq_train.data import as_images
+from bsq_train.losses import Objective, structural_error
+from bsq_train.lpips import Lpips
+from support import BIN, Server, command, eventually, photo, psnr
+
+
+@pytest.fixture(autouse=True)
+def images(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "images").mkdir()
+    Image.fromarray(photo(200, 176)).save("images/a.png")
+    (tmp_path / "images/bad.png").write_text("hello")
+
+
+def train(line):
+    done = command("bsq-train", *line.split(), "--threads=1", "--device=cpu", text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_killed_fit_resumes_and_its_pack_works_everywhere(tmp_path):
+    line = "fit images -o mine --batch 2 --minutes"
+    first = subprocess.Popen(
+        [BIN / "bsq-train", *line.split(), "0.5", "--threads=1", "--device=cpu"],
+        stdout=subprocess.DEVNULL,
+    )
+    eventually((tmp_path / "mine.run/validation.png").exists, 120)
+    first.kill(), first.wait()
+    assert b"other settings" in command("bsq-train", *line.split(), "1", "--ssim=0").stderr
+    assert "resuming" in train(line + " 0.15")
+
+    data = bsq.Client(model="mine", device="cpu").compress(photo())
+    with pytest.raises(bsq.UnknownPack):
+        bsq.Client(device="cpu").decompress(data)
+    assert command("bsq", "compress", "images/a.png", "--model=mine").returncode == 0
+    with Server(tmp_path, "--packs=mine", "--device=cpu") as server:
+        assert bsq.Client(server.address).compress(photo(), model="./mine") == data
+        assert psnr(bsq.Client(server.address).decompress(data), photo()) > 28
+
+
+def test_a_new_tokenizer_of_any_length():
+    assert "skipping images/bad.png" in train(
+        "fit images -o ten --bits 10 --minutes 0.03 --batch 2 --adversarial 0.1"
+    )
+    client = bsq.Client(model="ten", device="cpu")
+    tokens = client.tokenize(photo())
+    assert (
+        tokens.bits.shape == (15, 20, 10)
+        and client.decompress_tokens(client.compress_tokens(tokens)) == tokens
+    )
+    assert psnr(client.detokenize(tokens), photo()) > 18
+
+
+def test_eval(tmp_path):
+    report = train("eval images -o out --no-lpips")
+    assert all(
+        f"bsq codec against {peer}" in report for peer in ("AVIF", "WebP", "JPEG", "JPEG XL")
+    )
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    assert results["bd_rate"]["bsq codec against JPEG"]["psnr"] < -30
+    assert results["curves"]["bsq codec"][0]["bpp"] == 8 * len(
+        bsq.Client(device="cpu").compress("images/a.png", 1)
+    ) / (200 * 176)
+    assert Image.open("out/curves.png").width > 500 < Image.open("out/crops.png").width
+
+
+def test_compare():
+    report = train("compare images -o out --epochs 1 --largest-dim 9")
+    assert all(f"| {name}" in report for name in ("BSQ", "LFQ", "FSQ", "VQ", "9 |")) and Image.open(
+        "out/compare.png"
+    )
+
+
+def test_bd_rate():
+    anchor = [Point(2.0**i, 30 + 3 * i, 0.9, math.nan) for i in range(4)]
+    cheaper = [Point(0.8 * 2 ** (i + 0.5), 31.5 + 3 * i, 0.9, math.nan) for i in range(4)]
+    assert bd_rate(cheaper, anchor, "psnr") == pytest.approx(-20) and math.isnan(
+        bd_rate(cheaper, anchor, "lpips")
+    )
+
+
+def blurred():
+    """An image, then two ever more blurred copies."""
+    image = Image.fromarray(photo(256, 256))
+    return as_images(
+        torch.from_numpy(np.stack([image.filter(ImageFilter.GaussianBlur(r)) for r in (0, 1.5, 3)]))
+    ).split(1)
+
+
+def test_the_structural_loss_follows_ms_ssim():
+    sharp, *others = blurred()
+    for other in others:
+        assert structural_error(other, sharp) == pytest.approx(
+            1 - ms_ssim(other + 0.5, sharp + 0.5, 1), rel=0.35
+        )
+
+
+def test_lpips_grows_with_blur_and_gives_a_gradient():
+    try:
+        objective = Objective(0, 1, 0, torch.float32)
+    except OSError:
+        pytest.skip("needs VGG-16 from Hugging Face")
+    assert isinstance(objective.perceptual, Lpips)
+    sharp, soft, softer = (image[..., :64, :64] for image in blurred())
+    assert (
+        objective.perceptual(sharp, sharp) == 0
+        and 0.05 < objective.perceptual(soft, sharp) < objective.perceptual(softer, sharp) < 1
+    )
+    objective(soft.requires_grad_(), sharp).sum().backward()
+    assert soft.grad.isfinite().all() and soft.grad.any()
