@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from ipaddress import ip_address
 
 import numpy as np
@@ -209,6 +210,11 @@ def test_an_unreachable_server_is_not_a_bad_image(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def has_an_engine(process):
+    with suppress(psutil.Error):
+        return any("onnxruntime" in region.path for region in process.memory_maps())
+
+
 def test_one_of_two_nodes_stops_mid_job(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "FILES_IN_UNIT", 100)
     names, out = tree(tmp_path / "in", 4000), tmp_path / "out"
@@ -216,13 +222,7 @@ def test_one_of_two_nodes_stops_mid_job(cluster, tmp_path, monkeypatch):
     raylet = psutil.Process(second.all_processes["raylet"][0].process.pid)
     with ThreadPoolExecutor() as pool:
         job = pool.submit(dataset.tokenize, tmp_path / "in", out)
-        eventually(
-            lambda: (
-                job.done()
-                or any("onnxruntime" in m.path for p in raylet.children() for m in p.memory_maps())
-            ),
-            180,
-        )
+        eventually(lambda: job.done() or any(map(has_an_engine, raylet.children())), 180)
         assert not job.done() and len(list(out.glob("*.parquet"))) < 39
         cluster[0].remove_node(second, allow_graceful=False)
         assert job.result(240).written == len(names)

@@ -36,7 +36,7 @@ def test_a_killed_fit_resumes_and_its_pack_works_everywhere(tmp_path):
         [BIN / "bsq-train", *line.split(), "0.5", "--threads=1", "--device=cpu"],
         stdout=subprocess.DEVNULL,
     )
-    eventually((tmp_path / "mine.run/validation.png").exists, 120)
+    eventually((tmp_path / "mine.run/checkpoint.pt").exists, 120)
     first.kill(), first.wait()
     assert b"other settings" in command("bsq-train", *line.split(), "1", "--ssim=0").stderr
     assert "resuming" in train(line + " 0.15")
@@ -102,9 +102,8 @@ def blurred():
 def test_the_structural_loss_follows_ms_ssim():
     sharp, *others = blurred()
     for other in others:
-        assert structural_error(other, sharp) == pytest.approx(
-            1 - ms_ssim(other + 0.5, sharp + 0.5, 1), rel=0.35
-        )
+        true = 1 - ms_ssim(other + 0.5, sharp + 0.5, 1)
+        assert 0.7 < structural_error(other, sharp) / true < 1.3
 
 
 def test_lpips_grows_with_blur_and_gives_a_gradient():

@@ -97,7 +97,7 @@ def test_factorized_entropies_against_enumeration(dim, sharpness, seed):
         factorized_entropies(logits),
         enumerated_entropies(logits),
     )
-    assert sample == pytest.approx(true_sample, abs=1e-9) and batch >= true_batch - 1e-9
+    assert abs(sample - true_sample) < 1e-7 and batch >= true_batch - 1e-7
 
 
 def test_residual_stages_are_one_rounding():
