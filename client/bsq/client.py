@@ -1,11 +1,12 @@
 """`Client`: the same methods, results and errors, in this process or through a server."""
 
+import io
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 import numpy as np
 from PIL import Image
@@ -14,7 +15,7 @@ from bsq.call import SCOPE, Call, Scope
 from bsq.options import Options
 from bsq_runtime.catalog import CODEC, TOKENS
 from bsq_runtime.errors import Error, InvalidArgument, ServiceError
-from bsq_runtime.files import PathLike, read_file
+from bsq_runtime.files import PathLike, read_file, read_stream
 from bsq_runtime.jobs import Info, Job, Operation, Result
 from bsq_runtime.pack import MANIFEST, Pack
 from bsq_runtime.pipeline import Progress
@@ -25,7 +26,14 @@ if TYPE_CHECKING:
     from bsq.embedded import Embedded
     from bsq.remote import Remote
 
-ImageLike = PathLike | bytes | Image.Image | np.ndarray
+ImageLike = PathLike | bytes | BinaryIO | Image.Image | np.ndarray
+# An image stays a path, so that its file need not be in memory beside its pixels.
+_LOADERS: dict[str, Callable[[PathLike], Any]] = {
+    "detokenize": Tokens.load,
+    "compress_tokens": Tokens.load,
+    "decompress": read_file,
+    "decompress_tokens": read_file,
+}
 _inherited: list[object] = []  # a forked child must neither use nor destroy its parent's threads
 
 
@@ -34,7 +42,8 @@ class Client:
 
     `server` is "HOST:PORT", or several replicas as a list or joined by commas. Without it the
     models run here, on `threads` cores and `device` ("auto", "cpu" or "cuda").
-    `model` is a pack's name, id or folder. `timeout` is each call's deadline, in seconds.
+    `model` is a pack's name, id or folder. `timeout` is each call's deadline in seconds:
+    by default 600 with a server, and none without.
     `tls` is True, or the file of a CA to trust. `token` defaults to BSQ_TOKEN, and is sent in
     clear text beyond this machine only if `insecure`.
     """
@@ -50,7 +59,7 @@ class Client:
         model: PathLike | None = None,
         threads: int | None = None,
         device: str = "auto",
-        timeout: float | None = 600,
+        timeout: float | None = None,
         retries: int = 6,
         token: str | None = None,
         tls: bool | PathLike = False,
@@ -59,6 +68,7 @@ class Client:
         servers = tuple(
             s.strip() for s in (server.split(",") if isinstance(server, str) else server or ())
         )
+        timeout = 600 if timeout is None and servers else timeout
         trust = tls if isinstance(tls, bool) else os.path.abspath(tls)
         self.__setstate__(
             Options(
@@ -133,7 +143,7 @@ class Client:
         return_errors: bool = False,
         window: int | None = None,
         **options: Any,
-    ) -> Iterator[Any]:
+    ) -> Generator[Any]:
         """`method(item, **options)` for each item: lazy, in order, `window` at a time.
 
         With `return_errors` a bad item yields its `Error` and the rest go on. A `ServiceError`,
@@ -170,11 +180,9 @@ class Client:
         """What the six methods call. It also reports progress, and returns notes."""
         call = Call(self.options.timeout, progress)
         if isinstance(source, str | os.PathLike):
-            source = (
-                Tokens.load(source)
-                if operation in ("detokenize", "compress_tokens")
-                else read_file(source)
-            )
+            source = _LOADERS.get(operation, Path)(source)
+        elif isinstance(source, io.BufferedIOBase):
+            source = read_stream(source)
         elif isinstance(source, bytearray | memoryview):
             source = bytes(source)
         return self._backend().run(Job(operation, source, self.pack_name(model), **options), call)

@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # every failure is raised; its log adds only noise
@@ -59,7 +60,9 @@ class Remote:
 
     def run(self, job: Job, call: Call) -> Result:
         notes = []
-        if isinstance(job.source, bytes):
+        if isinstance(job.source, Path):
+            job = replace(job, source=read_file(job.source))
+        elif isinstance(job.source, bytes):
             check_bytes("the file", len(job.source))
         elif not isinstance(job.source, Tokens):
             picture = read_picture(job.source, job.frame)

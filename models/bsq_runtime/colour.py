@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from PIL import Image, ImageCms
+from PIL.ExifTags import Base
 
 from bsq_runtime.errors import BadImage
 from bsq_runtime.picture import Convert, Picture
@@ -13,8 +14,12 @@ from bsq_runtime.picture import Convert, Picture
 def to_eight_bits(image: Image.Image, depth: int) -> tuple[str, Convert]:
     """The mode that `image` is kept in, and the function that takes a piece of it there."""
     clear = image.has_transparency_data
-    if image.mode.startswith("I") and depth <= 16:
-        return "L" + "A" * clear, lambda piece: _scale_grey(piece, depth)
+    tags = getattr(image, "tag_v2", {})
+    if image.mode.startswith("I") and depth <= 16 and 2 not in tags.get(Base.SampleFormat, ()):
+        white_is_zero = (
+            tags.get(Base.PhotometricInterpretation) == 0
+        )  # Pillow heeds it up to 8 bits
+        return "L" + "A" * clear, lambda piece: _scale_grey(piece, depth, white_is_zero)
     if image.mode in ("I", "F"):
         raise BadImage(
             "signed, 32-bit and floating-point samples have no set range: save as 16-bit"
@@ -27,11 +32,12 @@ def to_eight_bits(image: Image.Image, depth: int) -> tuple[str, Convert]:
     return mode, lambda piece: piece if piece.mode == mode else piece.convert(mode)
 
 
-def _scale_grey(piece: Image.Image, depth: int) -> Image.Image:
+def _scale_grey(piece: Image.Image, depth: int, white_is_zero: bool) -> Image.Image:
     samples, top = np.asarray(piece).astype(np.int32), 2**depth - 1
     if samples.min() < 0 or samples.max() > top:
         raise BadImage(f"samples lie outside the {depth}-bit range 0 to {top}")
-    grey = Image.fromarray(((samples * 255 + top // 2) // top).astype(np.uint8))
+    light = top - samples if white_is_zero else samples
+    grey = Image.fromarray(((light * 255 + top // 2) // top).astype(np.uint8))
     if "transparency" in piece.info:
         grey.putalpha(Image.fromarray(samples != piece.info["transparency"]))
     return grey

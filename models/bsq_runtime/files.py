@@ -1,5 +1,6 @@
 """Reading and writing paths, so that a failure leaves no partial file and overwrites nothing."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,17 +13,33 @@ from bsq_runtime.limits import MAX_FILE_BYTES, check_bytes
 PathLike = str | os.PathLike[str]
 
 
+def open_file(source: PathLike | bytes) -> BinaryIO:
+    """Seekable, and within the size limit. A pipe is read whole, and a file as it is needed."""
+    if isinstance(source, bytes):
+        check_bytes("the file", len(source))
+        return io.BytesIO(source)
+    with _reading(source):
+        if os.path.isfile(source):
+            check_bytes("the file", os.path.getsize(source))
+            return open(source, "rb")
+        with open(source, "rb") as stream:
+            return io.BytesIO(read_stream(stream))
+
+
 def read_file(path: PathLike) -> bytes:
+    with open_file(path) as file, _reading(path):
+        return file.read()
+
+
+@contextmanager
+def _reading(path: PathLike) -> Iterator[None]:
     try:
-        with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            check_bytes("the file", size)
-            return file.read() if size else read_stream(file)
+        yield
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
 
 
-def read_stream(stream: BinaryIO) -> bytes:
+def read_stream(stream: BinaryIO | io.BufferedIOBase) -> bytes:
     """All of a pipe, whose length is not known beforehand."""
     chunks, size = [], 0
     while chunk := stream.read(2**20):
@@ -42,10 +59,6 @@ def write_atomically(path: PathLike, force: bool = False, mode: int = 0o666) -> 
     path = Path(path)
     partial = path.parent / f".{os.urandom(8).hex()}.partial"
     try:
-        if path.is_char_device() or path.is_fifo():  # renaming would replace /dev/null itself
-            with open(path, "wb") as file:
-                yield file
-            return
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with open(

@@ -1,46 +1,25 @@
 """The one place where image files, PIL images and arrays become a `Picture`."""
 
-import io
 import re
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from pathlib import PurePath
-from typing import Any
+from pathlib import Path, PurePath
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
 from bsq_runtime import colour, metadata
 from bsq_runtime.errors import BadImage, Error, InvalidArgument, TooLarge
-from bsq_runtime.limits import check_bytes, check_size
+from bsq_runtime.files import open_file
+from bsq_runtime.limits import check_size
 from bsq_runtime.picture import Picture
 
-EXTENSIONS = frozenset(
-    [
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".mpo",
-        ".png",
-        ".apng",
-        ".webp",
-        ".avif",
-        ".heic",
-        ".heif",
-        ".hif",
-        ".tif",
-        ".tiff",
-        ".bmp",
-        ".gif",
-        ".ppm",
-        ".pgm",
-        ".pbm",
-        ".pnm",
-    ]
+_IMAGE_NAME = re.compile(
+    r"\.(jpe?g|jpe|jfif|mpo|a?png|webp|avif|hei[cf]|hif|tiff?|bmp|gif|p[pgbn]m)", re.IGNORECASE
 )
 
 # Only these readers ever see a file, so nothing reaches Ghostscript or another helper program.
@@ -62,32 +41,31 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImageP
 
 
 def read_picture(source: Any, frame: int | None = None) -> Picture:
-    """`source` is an image file's bytes, a PIL image or a uint8 array. Frames count from 0."""
+    """`source` is a Path, a file's bytes, a PIL image or a uint8 array. Frames count from 0."""
     if isinstance(source, Picture):
         return source
+    if isinstance(source, Path | bytes):
+        with open_file(source) as file, _decoding():
+            return _load(_open(file), frame, file)
     if isinstance(source, np.ndarray):
         source = _from_array(source)
-    if not isinstance(source, bytes | Image.Image):
-        raise InvalidArgument(
-            f"an image is a path, file bytes, a PIL image or a NumPy array, not {type(source).__name__}"
-        )
+    if not isinstance(source, Image.Image):
+        kinds = "a path, file bytes, a PIL image or a NumPy array"
+        raise InvalidArgument(f"an image is {kinds}, not {type(source).__name__}")
     with _decoding():
-        image = _open(source) if isinstance(source, bytes) else source
-        _pick_frame(image, frame)
-        check_size(*image.size)
-        return _load(image, source if isinstance(source, bytes) else None)
+        return _load(source, frame, None)
 
 
 def is_image_name(name: str) -> bool:
     """Whether a walk through a folder or archive takes this file. macOS leaves "._" twins."""
     path = PurePath(name)
-    return path.suffix.lower() in EXTENSIONS and not path.name.startswith("._")
+    return bool(_IMAGE_NAME.fullmatch(path.suffix)) and not path.name.startswith("._")
 
 
 def file_pixels(data: bytes, frame: int | None = None) -> int:
     """How many pixels a file has, from its header alone."""
     with _decoding():
-        image = _open(data)
+        image = _open(open_file(data))
         if frame and image.format in ("TIFF", "HEIF"):  # their pages differ in size
             _pick_frame(image, frame)
         check_size(*image.size)
@@ -107,11 +85,13 @@ def _decoding() -> Iterator[None]:
         raise BadImage(f"the image is damaged or unsupported: {reason}") from error
 
 
-def _open(data: bytes) -> ImageFile.ImageFile:
-    check_bytes("the file", len(data))
+def _open(file: BinaryIO) -> ImageFile.ImageFile:
+    file.seek(0)
+    start = file.read(64)
+    file.seek(0)
     for signature, module, reader in _READERS:
-        if re.match(signature, data, re.DOTALL):
-            image = getattr(import_module(module), reader)(io.BytesIO(data))
+        if re.match(signature, start, re.DOTALL):
+            image = getattr(import_module(module), reader)(file)
             check_size(*image.size)
             return image
     raise BadImage("not a JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP, GIF or PPM image")
@@ -153,7 +133,9 @@ def _is_preview(image: Any, page: int) -> bool:
     return bool(image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1)
 
 
-def _load(image: Image.Image, file: bytes | None) -> Picture:
+def _load(image: Image.Image, frame: int | None, file: BinaryIO | None) -> Picture:
+    _pick_frame(image, frame)
+    check_size(*image.size)
     tiles = getattr(image, "tile", None)
     layout = str(tiles[0].args) if tiles and image.format == "PNG" else ""  # gone once loaded
     depth = _depth(image, layout)
@@ -204,7 +186,7 @@ def _decode(image: Image.Image) -> None:
             Image.MAX_IMAGE_PIXELS = limit
 
 
-def _key_out_deep_colour(image: Image.Image, file: bytes) -> None:
+def _key_out_deep_colour(image: Image.Image, file: BinaryIO) -> None:
     """A 16-bit PNG's transparent colour must match in the low bytes too, which Pillow drops."""
     low = _open(file)
     low.tile = [tile._replace(args="RGB;16L") for tile in low.tile]

@@ -103,7 +103,8 @@ class Tokens:
                 f"these tokens have {self.bits_per_token} bits, and ids hold 64: use .bits"
             )
         octets = np.zeros((*self.shape, 8), np.uint8)
-        octets[..., : -(-self.bits_per_token // 8)] = np.packbits(self.bits, 2, "little")
+        bits = self.values if self.stages == 1 else self.bits
+        octets[..., : -(-self.bits_per_token // 8)] = np.packbits(bits, 2, "little")
         return octets.view("<u8" if self.bits_per_token == 64 else "<i8")[..., 0]
 
     def packed(self) -> bytes:

@@ -1,12 +1,14 @@
 """Decoded images to ordinary image files, with their side parts."""
 
 import io
-from importlib import import_module
-from typing import Any
+from typing import Any, BinaryIO
 
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
+from bsq_runtime.colour import as_viewed
 from bsq_runtime.errors import InvalidArgument
+from bsq_runtime.picture import Picture
 
 # The lossy formats are set high, so that they add little to what bsq lost. PNG's level 1 is five
 # times as fast as Pillow's default.
@@ -34,6 +36,11 @@ def format_named(name: str) -> str:
 
 
 def image_file(image: Image.Image, format: str) -> bytes:
+    write_image(image, format, file := io.BytesIO())
+    return file.getvalue()
+
+
+def write_image(image: Image.Image, format: str, file: BinaryIO) -> None:
     format, parts = format_named(format), image.info
     if format in _WITHOUT_ALPHA and image.mode.endswith("A"):
         if image.getchannel("A").getextrema() != (255, 255):
@@ -51,24 +58,20 @@ def image_file(image: Image.Image, format: str) -> bytes:
     try:
         if format == "TIFF":
             options["tiffinfo"] = _tiff_tags(options.pop("exif", b""), options.pop("xmp", b""))
-        image.save(file := io.BytesIO(), format, **options, **_OPTIONS[format])
-    except MemoryError:
-        raise
+        image.save(file, format, **options, **_OPTIONS[format])
     except Exception as error:  # each format has its own limits on sizes and metadata
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
         raise InvalidArgument(f"{format} cannot hold this image ({error}): use PNG") from error
-    return file.getvalue()
 
 
 def _in_srgb(image: Image.Image, parts: dict) -> Image.Image:
     """Keeps the look of an image in a format that has no place for its profile."""
-    from bsq_runtime.colour import as_viewed
-    from bsq_runtime.picture import Picture
-
     return as_viewed(Picture(image, image.mode, parts=parts)).whole().convert(image.mode)
 
 
-def _png_chunks(parts: dict) -> Any:
-    chunks = import_module("PIL.PngImagePlugin").PngInfo()
+def _png_chunks(parts: dict) -> PngInfo:
+    chunks = PngInfo()
     colour = parts.get("png_colour", b"")
     if any(colour[:4]):
         chunks.add(b"gAMA", colour[:4])

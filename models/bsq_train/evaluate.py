@@ -19,7 +19,7 @@ from PIL import Image
 from pytorch_msssim import ms_ssim
 from tqdm import tqdm
 
-from bsq_runtime.catalog import Catalog
+from bsq_runtime.catalog import CODEC, TOKENS, Catalog
 from bsq_runtime.engine import Engine
 from bsq_runtime.errors import FileError, InvalidArgument
 from bsq_runtime.files import write_atomically
@@ -117,7 +117,7 @@ class Judge:
 
 
 def run(arguments: argparse.Namespace, device: torch.device) -> None:
-    catalog = Catalog(arguments.model or ())
+    catalog = Catalog(name for name in arguments.model or () if name not in (CODEC, TOKENS))
     engine = Engine(catalog, torch.get_num_threads())
     peers = [_peer(key) for key in arguments.peers.split(",") if key != "none"]
     ours = {pack: _ours(engine, pack) for pack in catalog.packs}

@@ -1,6 +1,7 @@
 """The server's life: bind, warm up, serve, drain."""
 
 import logging
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -35,7 +36,7 @@ _OPTIONS = (
 
 
 def serve(settings: Settings, stop: threading.Event) -> None:
-    catalog = Catalog([settings.packs] if settings.packs else [])
+    catalog = Catalog(filter(None, settings.packs.split(os.pathsep)))
     gpu = open_gpu(settings.device, catalog.packs[0])
     device = "cuda" if gpu else "cpu"
     server = grpc.server(

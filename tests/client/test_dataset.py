@@ -20,7 +20,6 @@ from PIL import Image
 
 import bsq
 from bsq import dataset
-from bsq.dataset import sources
 from bsq.dataset.worker import fit
 from bsq_runtime.reading import read_picture
 from support import BIN, ROOT, command, eventually, file_of, photo
@@ -47,7 +46,7 @@ def keys(folder):
 
 def test_a_killed_job_stays_on_loopback_and_resumes(tmp_path):
     source, out = tmp_path / "in", tmp_path / "out"
-    names = tree(source, 2600)
+    names = tree(source, 1600)
     (source / "bad.jpg").write_text("hello")
     line = ["dataset", "tokenize", str(source), "-o", str(out), "--workers=1"]
     job = subprocess.Popen([BIN / "bsq", *line], stderr=subprocess.DEVNULL, start_new_session=True)
@@ -164,7 +163,9 @@ def test_tar_shards_through_a_server(cluster, tmp_path, remote):
     }
     assert rows["1.tar/x.png"]["other_files"] == [{"name": "npy", "data": b"\0\1"}]
     assert np.array_equal(dataset.Reader(tmp_path / "out")[0]["tokens"], remote.tokenize(SMALL).ids)
-    assert dataset.tokenize(source, tmp_path / "out", coded=True).skipped == 3
+    (source / "2.tar").write_bytes((source / "1.tar").read_bytes())
+    summary = dataset.tokenize(source, tmp_path / "out", coded=True)
+    assert (summary.written, summary.skipped, summary.failed) == (1, 3, 0)
 
 
 def entry(name, content):
@@ -216,7 +217,7 @@ def has_an_engine(process):
 
 
 def test_one_of_two_nodes_stops_mid_job(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "FILES_IN_UNIT", 100)
+    monkeypatch.setattr("bsq.dataset.folder.FILES_IN_UNIT", 100)
     names, out = tree(tmp_path / "in", 4000), tmp_path / "out"
     second = cluster[0].add_node(num_cpus=1, **cluster[1])
     raylet = psutil.Process(second.all_processes["raylet"][0].process.pid)

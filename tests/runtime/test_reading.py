@@ -188,6 +188,15 @@ def test_sixteen_bit_grey_is_scaled_and_stays_grey(client, format):
     assert client.decompress(result.value).mode == "L"
 
 
+def test_a_deep_scan_in_which_zero_is_white():
+    data = file_of(np.zeros((4, 4), np.uint16), "TIFF")
+    black_is_zero = struct.pack("<HHIH", 262, 3, 1, 1)
+    assert read(data.replace(black_is_zero, black_is_zero[:-2] + bytes(2))).getextrema() == (
+        255,
+        255,
+    )
+
+
 def test_samples_without_a_range_are_refused():
     with pytest.raises(bsq.BadImage, match="floating-point"):
         read(file_of(PHOTO.convert("F"), "TIFF"))

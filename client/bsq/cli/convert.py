@@ -1,90 +1,86 @@
 """compress, decompress, tokenize and detokenize: files in, files out."""
 
 import argparse
+import io
+import math
 import os
 import sys
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from bsq.cli.main import job_options
-from bsq.cli.paths import PIPE, Item, is_folder_output, plan
+from bsq.cli.paths import PIPE, Item, is_folder_output, is_stream, plan
 from bsq.cli.progress import Bar
 from bsq.client import Client
 from bsq_runtime.container import read_header
 from bsq_runtime.errors import Error, FileError, InvalidArgument, Unauthenticated, Unavailable
 from bsq_runtime.files import read_file, read_stream, write_atomically
-from bsq_runtime.jobs import Job, Operation
+from bsq_runtime.jobs import Job
 from bsq_runtime.pipeline import Progress
 from bsq_runtime.reading import is_image_name
 from bsq_runtime.tokens import Tokens
-from bsq_runtime.writing import format_named
+from bsq_runtime.writing import format_named, write_image
 
 _SUFFIXES = {"compress": ".bsq", "tokenize": ".npz"}
 
 
 class Converted(NamedTuple):
-    data: bytes
     read: int
+    written: int
     summary: str
 
 
 def run(client: Client, arguments: argparse.Namespace) -> int:
-    operation, options = arguments.operation, job_options(arguments)
-    Job("compress", b"", **options)  # a bad option is one error, not one for each file
-    if operation in _SUFFIXES:
-        suffix, wanted = _SUFFIXES[operation], is_image_name
-    else:
-        options["format"] = _format(arguments)
-        suffix, wanted = (
-            "." + options["format"].lower(),
-            lambda name: name.lower().endswith(_SUFFIXES[operation[2:]]),
-        )
+    Job("compress", b"", **job_options(arguments))  # a bad option is one error, not one a file
+    format = None if arguments.operation in _SUFFIXES else _format(arguments)
+    items = _plan(arguments, format)
+    single, done = len(items) == 1, list[Converted]()
+    bar = Bar("tile" if single else "file", arguments.quiet)
+
+    def convert(item: Item) -> Converted | Error:
+        try:
+            progress = bar.show if single and bar.visible else None
+            return _convert(client, arguments, item, format, progress)
+        except (Unavailable, Unauthenticated):
+            raise  # every other file would fail too
+        except Error as error:
+            return error
+
+    outcomes = (convert(item) for item in items) if single else client.map(convert, items)
+    with closing(bar), closing(outcomes):
+        for count, (item, outcome) in enumerate(zip(items, outcomes, strict=True), 1):
+            if isinstance(outcome, Error):
+                named = str(outcome).startswith(f"cannot read {Path(item.source)}:")
+                bar.say(f"bsq: {outcome}" if named else f"bsq: {item.source}: {outcome}")
+            else:
+                done.append(outcome)
+                if not arguments.quiet:
+                    bar.say(f"{item.source} -> {item.target}: {outcome.summary}")
+            bar.show(count, len(items))
+        if not (single or arguments.quiet):
+            sizes = _sizes(sum(each.read for each in done), sum(each.written for each in done))
+            bar.say(
+                f"{len(done)} of {len(items)} files: {sizes}, {time.monotonic() - bar.began:.1f} s"
+            )
+    return int(len(done) < len(items))
+
+
+def _plan(arguments: argparse.Namespace, format: str | None) -> list[Item]:
+    own_suffix = _SUFFIXES[arguments.operation.removeprefix("de")]
+
+    def wanted(name: str) -> bool:
+        return name.lower().endswith(own_suffix) if format else is_image_name(name)
+
+    suffix = f".{format.lower()}" if format else own_suffix
     items = plan(
         arguments.inputs, arguments.output, suffix, wanted, arguments.recursive, arguments.force
     )
     if items[0].target == PIPE and sys.stdout.isatty():
-        raise InvalidArgument(
-            "will not write binary data to a terminal: redirect it, or give -o a file"
-        )
-
-    single, failed, read, written = len(items) == 1, 0, 0, 0
-    with closing(Bar("tile" if single else "file", arguments.quiet)) as bar:
-
-        def convert(item: Item) -> Converted | Error:
-            try:
-                return _convert(
-                    client, operation, item, options, bar.show if single and bar.visible else None
-                )
-            except Error as error:
-                if not single and isinstance(error, Unavailable | Unauthenticated):
-                    raise
-                return error
-
-        outcomes = map(convert, items) if single else client.map(convert, items)
-        for done, (item, outcome) in enumerate(zip(items, outcomes, strict=True), 1):
-            try:
-                if isinstance(outcome, Error):
-                    raise outcome
-                _write(item, outcome.data, arguments.force)
-                read, written = read + outcome.read, written + len(outcome.data)
-                if not arguments.quiet:
-                    bar.say(f"{item.source} -> {item.target}: {outcome.summary}")
-            except Error as error:
-                failed += 1
-                bar.say(
-                    f"bsq: {error}"
-                    if f" {item.source}:" in str(error)
-                    else f"bsq: {item.source}: {error}"
-                )
-            bar.show(done, len(items))
-        if not (single or arguments.quiet):
-            totals = (
-                f"{readable(read)} -> {readable(written)}, {time.monotonic() - bar.began:.1f} s"
-            )
-            bar.say(f"{len(items) - failed} of {len(items)} files: {totals}")
-    return int(failed > 0)
+        raise InvalidArgument("will not write binary data to a terminal: redirect it, or use -o")
+    return items
 
 
 def _format(arguments: argparse.Namespace) -> str:
@@ -99,48 +95,72 @@ def _format(arguments: argparse.Namespace) -> str:
 
 
 def _convert(
-    client: Client, operation: Operation, item: Item, options: dict, progress: Progress | None
+    client: Client,
+    arguments: argparse.Namespace,
+    item: Item,
+    format: str | None,
+    progress: Progress | None,
 ) -> Converted:
     if item.problem:
         raise item.problem
-    began = time.monotonic()
-    data = read_stream(sys.stdin.buffer) if item.source == PIPE else read_file(item.source)
-    source = Tokens.from_bytes(data) if operation == "detokenize" else data
-    result = client.run(operation, source, progress=progress, **options)
-    made = result.value.to_bytes() if operation == "tokenize" else result.value
-    coded, plain = (made, data) if operation in _SUFFIXES else (data, made)
-    facts = [f"{readable(len(data))} -> {readable(len(made))}", f"{len(plain) / len(coded):.1f}x"]
-    if operation.endswith("compress"):
-        width, height = read_header(coded).size
-        facts.append(f"{8 * len(coded) / (width * height):.3f} bpp")
-    else:
-        tokens = source if isinstance(source, Tokens) else result.value
-        facts.append(f"{tokens.shape[1]}x{tokens.shape[0]} tokens of {tokens.bits_per_token} bits")
+    began, operation, path = time.monotonic(), arguments.operation, Path(item.source)
+    on_disk = item.source != PIPE and os.path.isfile(path)
+    source: Any = path
+    if format or not on_disk:
+        source = read_stream(sys.stdin.buffer) if item.source == PIPE else read_file(path)
+    read = path.stat().st_size if on_disk else len(source)
+    if operation == "detokenize":
+        source = Tokens.from_bytes(source)
+    result = client.run(operation, source, progress=progress, **job_options(arguments))
+
+    mode = path.stat().st_mode & 0o666 | 0o600 if on_disk else 0o666  # private in, private out
+    output = (
+        _piped(item.target)
+        if is_stream(item.target)
+        else write_atomically(item.target, arguments.force, mode)
+    )
+    with output as file:
+        if format:
+            write_image(result.value, format, file)
+        else:
+            file.write(result.value.to_bytes() if operation == "tokenize" else result.value)
+        written = file.seek(0, os.SEEK_END)
+
+    coded = source if format else result.value
+    facts = [
+        _sizes(read, written),
+        f"{written / read if format else read / written:.1f}x",
+        _describe(coded),
+    ]
     return Converted(
-        made, len(data), ", ".join([*facts, f"{time.monotonic() - began:.2f} s", *result.notes])
+        read, written, ", ".join([*facts, f"{time.monotonic() - began:.2f} s", *result.notes])
     )
 
 
-def _write(item: Item, data: bytes, force: bool) -> None:
-    """A private input gives a private output."""
-    if item.target != PIPE:
-        mode = (
-            os.stat(item.source).st_mode & 0o666 | 0o600 if os.path.isfile(item.source) else 0o666
-        )
-        with write_atomically(item.target, force, mode) as file:
-            file.write(data)
-        return
+@contextmanager
+def _piped(target: str) -> Iterator[BinaryIO]:
+    """A pipe or a device gets nothing until all is ready, and is never renamed over."""
+    yield (buffer := io.BytesIO())
     try:
-        with open(sys.stdout.fileno(), "wb", closefd=False) as pipe:
-            pipe.write(data)
+        with open(os.dup(1) if target == PIPE else target, "wb") as stream:
+            stream.write(buffer.getbuffer())
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise FileError(f"cannot write to standard output: {error.strerror}") from error
+        raise FileError(f"cannot write {target}: {error.strerror}") from error
 
 
-def readable(count: int) -> str:
-    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count} B"
+def _describe(coded: bytes | Tokens) -> str:
+    if isinstance(coded, Tokens):
+        return f"{coded.shape[1]}x{coded.shape[0]} tokens of {coded.bits_per_token} bits"
+    return f"{8 * len(coded) / math.prod(read_header(coded).size):.3f} bpp"
+
+
+def _sizes(*counts: int) -> str:
+    def readable(count: int) -> str:
+        for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+            if count >= size:
+                return f"{count / size:.1f} {unit}"
+        return f"{count} B"
+
+    return " -> ".join(map(readable, counts))

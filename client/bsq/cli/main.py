@@ -37,7 +37,7 @@ def _engine_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--tls-ca", metavar="FILE", help="connect with TLS, trusting this CA")
     group.add_argument("--insecure", action="store_true", help="send the token without TLS")
     group.add_argument(
-        "--timeout", type=float, default=600, metavar="S", help="for each image (default: 600)"
+        "--timeout", type=float, metavar="S", help="for each image (default: 600 with a server)"
     )
     group.add_argument("--threads", type=int, metavar="N", help="CPU cores to use")
     group.add_argument("--device", choices=DEVICES, default="auto")

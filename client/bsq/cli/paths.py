@@ -27,6 +27,13 @@ def walk(folder: str, wanted: Callable[[str], bool]) -> Iterator[str]:
     yield from (error.filename for error in unreadable)
 
 
+def is_stream(target: str) -> bool:
+    """Standard output, a named pipe or a device such as /dev/null."""
+    if target in (PIPE, "/dev/stdout"):
+        return True
+    return os.path.exists(target) and not (os.path.isfile(target) or os.path.isdir(target))
+
+
 def is_folder_output(inputs: list[str], output: str) -> bool:
     return (
         len(inputs) > 1
@@ -91,11 +98,7 @@ def _find_conflicts(items: list[Item], force: bool) -> None:
     inputs, taken = {_identity(item.source) for item in items} - {None}, dict[str, Item]()
     for item in items:
         target = Path(item.target)
-        if (
-            item.problem
-            or item.target == PIPE
-            or (os.path.exists(target) and not (target.is_file() or target.is_dir()))
-        ):
+        if item.problem or is_stream(item.target):
             continue
         try:
             if _identity(item.target) in inputs:

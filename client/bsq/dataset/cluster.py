@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from bsq.dataset.sources import Unit
+from bsq.dataset.samples import Unit
 from bsq.dataset.worker import Worker
 from bsq_runtime.engine import usable_cores
 from bsq_runtime.errors import InvalidArgument, Unavailable
@@ -22,6 +22,7 @@ def _connected(address: str | None, workers: int | None) -> Iterator[Any]:
     if not find_spec("ray"):
         raise InvalidArgument("dataset jobs need Ray: install bsq-codec with the [ray] extra")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # it logs notes to itself as errors
     if not address:
         os.environ.setdefault(
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"

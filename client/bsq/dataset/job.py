@@ -12,7 +12,9 @@ from tqdm import tqdm
 from bsq.client import Client, locate
 from bsq.dataset import shards
 from bsq.dataset.cluster import run_units
-from bsq.dataset.sources import Folder, Source, Unit, open_source
+from bsq.dataset.folder import Folder
+from bsq.dataset.samples import Listing, Unit
+from bsq.dataset.sources import Source, open_source
 from bsq.dataset.storage import Place
 from bsq.dataset.worker import Worker
 from bsq_runtime import errors
@@ -73,49 +75,29 @@ def _run(
     client = copy.copy(client)  # the workers' own: one core each
     model = locate(options.pop("model", None)) or client.options.model
     client.options = replace(client.options, threads=1, model=model, token=client.options.bearer())
-    source, names = open_source(origin, image_column)
-    settings = {
-        "version": 1,
-        "operation": operation,
-        "stored": stored,
-        **_model_settings(client, Job(operation, b"", **options)),
-    }
-    settings |= {
-        "resize": resize,
-        "crop": crop,
-        "source": origin.path,
-        "columns": source.columns.names,
-    }
-    settings["image_column"] = getattr(source, "image", None)
+    source, files = open_source(origin, image_column)
+    settings: dict[str, Any] = {"version": 1, "operation": operation, "stored": stored}
+    settings |= _model_settings(client, Job(operation, b"", **options))
+    settings |= {"resize": resize, "crop": crop, "source": origin.path}
+    settings |= {"columns": source.columns.names, "image_column": getattr(source, "image", None)}
 
-    units, skipped = _missing(source, names, destination, settings)
+    units, skipped = _missing(source, files, destination, settings)
     if units:
         _follow(Worker(source, destination, settings, client), units, cluster, workers)
     after = shards.survey(destination, settings, with_keys=isinstance(source, Folder))
-    if missing := {shards.shard_name(unit.parts) for unit in units} - after.shards:
+    if lost := {shards.shard_name(unit.parts) for unit in units} - after.rows.keys():
         raise errors.FileError(
-            f"{len(missing)} shards are not in {destination.path}: every node must share DEST"
+            f"{len(lost)} shards are not in {destination.path}: every node must share DEST"
         )
-    failures = {
-        key: reason
-        for key, reason in after.failures.items()
-        if not isinstance(source, Folder) or (source.root / key).exists()
-    }
+    gone = after.failures.keys() - files.keys() if isinstance(source, Folder) else set()
+    failures = sorted(item for item in after.failures.items() if item[0] not in gone)
     report = destination / shards.REPORT
     if failures or report.exists():
         report.write(
-            "".join(
-                f"{errors.one_line(key)}\t{errors.one_line(failures[key])}\n"
-                for key in sorted(failures)
-            ).encode()
+            "".join("\t".join(map(errors.one_line, row)) + "\n" for row in failures).encode()
         )
-    return Summary(
-        after.rows - skipped,
-        skipped,
-        len(failures),
-        time.monotonic() - began,
-        report.path if failures else None,
-    )
+    written, seconds = sum(after.rows.values()) - skipped, time.monotonic() - began
+    return Summary(written, skipped, len(failures), seconds, report.path if failures else None)
 
 
 def _model_settings(client: Client, job: Job) -> dict[str, Any]:
@@ -151,17 +133,19 @@ def _model_settings(client: Client, job: Job) -> dict[str, Any]:
 
 
 def _missing(
-    source: Source, names: list[str], destination: Place, settings: dict[str, Any]
+    source: Source, files: Listing, destination: Place, settings: dict[str, Any]
 ) -> tuple[list[Unit], int]:
-    """The units to run, and how many images are there already."""
-    by_key = isinstance(
-        source, Folder
-    )  # its files may come and go between runs; shards and row groups stay
+    """The units to run, and how many images are there already.
+
+    A folder's files may come and go between runs, so it goes by keys. The others go by shards.
+    """
+    by_key = isinstance(source, Folder)
     before = shards.survey(destination, settings, with_keys=by_key)
-    units = source.units(names, before.keys, set(before.failures))
-    return [
-        unit for unit in units if by_key or shards.shard_name(unit.parts) not in before.shards
-    ], before.rows
+    done = {name: rows for name, rows in before.rows.items() if name not in before.ended_early}
+    units = source.units(files, before.keys, set(before.failures))
+    return [u for u in units if by_key or shards.shard_name(u.parts) not in done], sum(
+        done.values()
+    )
 
 
 def _follow(worker: Worker, units: list[Unit], cluster: str | None, workers: int | None) -> None:

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from bsq.client import Client
 from bsq.dataset import shards
-from bsq.dataset.sources import OTHER, SIDECARS
+from bsq.dataset.samples import SIDECARS
 from bsq.dataset.storage import Place
+from bsq.dataset.tars import OTHER
 from bsq_runtime.colour import as_viewed
 from bsq_runtime.errors import FileError, InvalidArgument
 from bsq_runtime.files import PathLike

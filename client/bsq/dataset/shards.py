@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from bsq.dataset.storage import Place, failing_as
 from bsq_runtime.errors import InvalidArgument
 
-SETTINGS, FAILURES, REPORT = b"bsq", b"bsq_failures", "_failed.log"
+SETTINGS, OUTCOME, REPORT = b"bsq", b"bsq_outcome", "_failed.log"
 OWN_COLUMNS = ("key", "width", "height", "tokens", "bsq")
 
 
@@ -60,6 +60,7 @@ class ShardWriter:
     def __init__(self, schema: pa.Schema) -> None:
         self.schema, self.count, self._buffer = schema, 0, pa.BufferOutputStream()
         self.failures: dict[str, str] = {}
+        self.ended_early = False
         self._rows: list[dict[str, Any]] = []
         self._writer = pq.ParquetWriter(
             self._buffer, schema, compression="zstd", use_dictionary=False, write_statistics=["key"]
@@ -78,7 +79,8 @@ class ShardWriter:
 
     def finish(self, place: Place) -> None:
         self._flush()
-        self._writer.add_key_value_metadata({FAILURES: json.dumps(self.failures)})
+        outcome = {"failures": self.failures, "ended_early": self.ended_early}
+        self._writer.add_key_value_metadata({OUTCOME: json.dumps(outcome)})
         self._writer.close()
         place.write(self._buffer.getvalue())
 
@@ -87,29 +89,27 @@ class ShardWriter:
 class Survey:
     """What a DEST holds already."""
 
-    shards: set[str] = field(default_factory=set)
-    rows: int = 0
+    rows: dict[str, int] = field(default_factory=dict)  # by shard
+    ended_early: set[str] = field(default_factory=set)  # shards
     keys: set[str] = field(default_factory=set)
     failures: dict[str, str] = field(default_factory=dict)
 
 
 def survey(folder: Place, settings: dict[str, Any], with_keys: bool) -> Survey:
-    found = Survey(set(shard_names(folder)))
-    for name in found.shards:
+    found = Survey()
+    for name in shard_names(folder):
         file, theirs = open_shard(folder / name)
-        if changed := [
-            f"{key} was {theirs.get(key)!r}, now {settings.get(key)!r}"
-            for key in settings | theirs
-            if theirs.get(key) != settings.get(key)
-        ]:
+        if changed := [key for key in settings | theirs if theirs.get(key) != settings.get(key)]:
+            how = "; ".join(f"{k} was {theirs.get(k)!r}, now {settings.get(k)!r}" for k in changed)
             raise InvalidArgument(
-                f"{folder.path} was made with other settings ({'; '.join(changed)}): use another DEST"
+                f"{folder.path} was made with other settings ({how}): use another DEST"
             )
-        found.rows += file.metadata.num_rows
-        found.failures |= json.loads(file.metadata.metadata[FAILURES])
+        outcome = json.loads(file.metadata.metadata[OUTCOME])
+        found.rows[name] = file.metadata.num_rows
+        found.failures |= outcome["failures"]
+        if outcome["ended_early"]:
+            found.ended_early.add(name)
         if with_keys:
             found.keys.update(file.read(["key"], use_threads=False)["key"].to_pylist())
-    found.failures = {
-        key: reason for key, reason in found.failures.items() if key not in found.keys
-    }
+    found.failures = {key: why for key, why in found.failures.items() if key not in found.keys}
     return found

@@ -37,15 +37,13 @@ class Place:
     def exists(self) -> bool:
         return self.kind() != fs.FileType.NotFound
 
-    def files(self, recursive: bool = False) -> list[str]:
-        """Sorted names, relative to this folder. Empty if it does not exist."""
+    def files(self, recursive: bool = False) -> dict[str, int]:
+        """Sizes by name, relative to this folder and in order. Empty if it does not exist."""
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         with failing_as(f"cannot list {self.path}"):
-            found = self.system.get_file_info(
-                fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
-            )
-        return sorted(
-            info.path[len(self.path) + 1 :] for info in found if info.type != fs.FileType.Directory
-        )
+            found = self.system.get_file_info(selector)
+        files = (info for info in found if info.type != fs.FileType.Directory)
+        return dict(sorted((info.path[len(self.path) + 1 :], info.size or 0) for info in files))
 
     def open(self) -> pa.NativeFile:
         with failing_as(f"cannot read {self.path}"):

@@ -9,7 +9,8 @@ from PIL import Image
 
 from bsq.client import Client, returned_or_raised
 from bsq.dataset import shards
-from bsq.dataset.sources import Sample, Source
+from bsq.dataset.samples import Sample
+from bsq.dataset.sources import Source
 from bsq.dataset.storage import Place
 from bsq_runtime import errors
 from bsq_runtime.container import read_header
@@ -17,6 +18,7 @@ from bsq_runtime.limits import check_size
 from bsq_runtime.picture import Picture
 from bsq_runtime.reading import read_picture
 
+Row = dict[str, Any]
 _NOT_THE_IMAGE = (errors.UnknownPack, errors.DeviceError, errors.Unauthenticated)
 
 
@@ -32,9 +34,9 @@ class Worker:
         parts = json.loads(batch["unit"][0])
         shard = shards.ShardWriter(shards.schema_for(self.settings, self.source.columns))
         try:
-            for key, row in self._rows(parts):
+            for sample, row in self._rows(parts):
                 if isinstance(row, errors.Error):
-                    shard.failures[key] = str(row)
+                    shard.failures[sample.key], shard.ended_early = str(row), sample.ends_early
                 else:
                     shard.add(row)
             shard.finish(self.destination / shards.shard_name(parts))
@@ -44,7 +46,7 @@ class Worker:
             return {"outcome": [json.dumps({"fatal": [type(error).__name__, str(error)]})]}
         return {"outcome": [json.dumps({"written": shard.count, "failures": shard.failures})]}
 
-    def _rows(self, parts: list[Any]) -> Iterator[tuple[str, dict[str, Any] | errors.Error]]:
+    def _rows(self, parts: list[Any]) -> Iterator[tuple[Sample, Row | errors.Error]]:
         samples = self.source.samples(parts)
         return (
             self.client.map(self._row, samples, window=4)
@@ -52,14 +54,14 @@ class Worker:
             else map(self._row, samples)
         )
 
-    def _row(self, sample: Sample) -> tuple[str, dict[str, Any] | errors.Error]:
+    def _row(self, sample: Sample) -> tuple[Sample, Row | errors.Error]:
         try:
             if isinstance(sample.image, errors.Error):
                 raise sample.image
             carried = {shards.carried_name(name): value for name, value in sample.columns.items()}
-            return sample.key, {"key": sample.key, **self._convert(sample.image), **carried}
+            return sample, {"key": sample.key, **self._convert(sample.image), **carried}
         except errors.Error as error:
-            return sample.key, returned_or_raised(error, not isinstance(error, _NOT_THE_IMAGE))
+            return sample, returned_or_raised(error, not isinstance(error, _NOT_THE_IMAGE))
 
     def _convert(self, file: bytes) -> dict[str, Any]:
         settings, options = self.settings, self.settings["options"]
