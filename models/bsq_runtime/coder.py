@@ -2,15 +2,16 @@
 
 Symbols are grouped by table, so that constriction sees a few long runs instead of one model each.
 Table 0 means "almost surely zero". Such symbols cost one flag per block; only in a flagged block
-are they coded, under table 1.
+are they coded, under table 1. Tables list symbols by rank (0, -1, 1, -2, ...) and stop early, which
+halves the time to decode: the last entry is an escape, and the true rank follows the step.
 """
 
 import io
 from collections.abc import Iterator
 from typing import Any
 
-import constriction
 import numpy as np
+from constriction import stream
 from numpy.typing import NDArray
 
 from bsq_runtime.errors import DamagedFile
@@ -20,29 +21,23 @@ CERTAIN, RARE = 0, 1
 Array = NDArray[Any]
 
 
+def by_rank(alphabet: int) -> Array:
+    """The symbols, which wrap around, in order of their distance from zero."""
+    rank = np.arange(alphabet)
+    return (rank >> 1 ^ -(rank & 1)) % alphabet
+
+
 class Tables:
-    def __init__(self, file: bytes) -> None:
+    def __init__(self, file: bytes, alphabet: int) -> None:
         with np.load(io.BytesIO(file)) as arrays:
-            self.counts: Array = arrays["counts"]  # (tables, symbols), integers
-            self.lookup: Array = arrays["lookup"]  # the prior's output -> a table's number
-            self.flag_counts: Array = arrays["flags"]
-        self.flags = _model(self.flag_counts)
-        self._models: dict[int, Any] = {}
-
-    def runs(self, tables: Array) -> tuple[Array, Iterator[tuple[Any, int, int]]]:
-        """The places of the symbols to code, in order, and (model, start, end) of each run there."""
-        places = np.flatnonzero(tables != CERTAIN)
-        chosen = tables[places]
-        counts = np.bincount(chosen)
-        used = np.flatnonzero(counts)
-        ends = counts[used].cumsum().tolist()
-        runs = zip(map(self._table, used.tolist()), [0, *ends], ends, strict=False)
-        return places[chosen.argsort(kind="stable")], runs
-
-    def _table(self, number: int) -> Any:
-        if number not in self._models:
-            self._models[number] = _model(self.counts[number])
-        return self._models[number]
+            sizes, self.lookup = arrays["sizes"], arrays["lookup"]  # the prior's output -> a table
+            self.counts = np.split(arrays["counts"], sizes.cumsum()[:-1])
+            self.flags = _model(arrays["flags"])
+        self.models = [_model(counts) for counts in self.counts]
+        self.escapes = np.where(sizes < alphabet, sizes - 1, alphabet).astype(np.int32)
+        self.any_rank = stream.model.Uniform(alphabet)
+        self.symbols = by_rank(alphabet).astype(np.int16)
+        self.ranks = self.symbols.argsort().astype(np.int32)
 
     def blocks(self, prediction: Array) -> tuple[Array, Array, Array]:
         """Table numbers as (blocks, BLOCK), which of them are certain, and the blocks with any."""
@@ -51,9 +46,17 @@ class Tables:
         certain.ravel()[prediction.size :] = False
         return tables, certain, np.flatnonzero(_any(certain))
 
+    def runs(self, tables: Array) -> tuple[Array, Array, Iterator[tuple[Any, int]]]:
+        """The places of the symbols to code, in order; each one's escape; (model, length) of each run."""
+        places = np.flatnonzero(tables != CERTAIN)
+        chosen = tables.take(places)
+        lengths = np.bincount(chosen, minlength=len(self.models))
+        runs = (run for run in zip(self.models, lengths.tolist(), strict=True) if run[1])
+        return places.take(chosen.argsort(kind="stable")), self.escapes.repeat(lengths), runs
+
 
 def _model(counts: Array) -> Any:
-    return constriction.stream.model.Categorical(counts.astype(np.float64), perfect=False)
+    return stream.model.Categorical(counts.astype(np.float64), perfect=False)
 
 
 def _in_blocks(values: Array) -> Array:
@@ -69,43 +72,43 @@ def _any(blocks: Array) -> Array:
 
 class SymbolWriter:
     def __init__(self, tables: Tables) -> None:
-        self.tables, self.encoder = tables, constriction.stream.queue.RangeEncoder()
+        self.tables, self.encoder = tables, stream.queue.RangeEncoder()
 
     def write(self, symbols: Array, prediction: Array) -> None:
         tables, certain, candidates = self.tables.blocks(prediction)
-        symbols = _in_blocks(symbols)
+        symbols, encode = _in_blocks(symbols), self.encoder.encode
         flags = _any(certain & (symbols != 0))[candidates]
-        self.encoder.encode(flags.astype(np.int32), self.tables.flags)
+        encode(flags.astype(np.int32), self.tables.flags)
         tables[candidates[flags]] += certain[candidates[flags]]
-        order, runs = self.tables.runs(tables.ravel())
-        ordered = symbols.ravel()[order].astype(np.int32)
-        for model, start, end in runs:
-            self.encoder.encode(ordered[start:end], model)
+        order, escapes, runs = self.tables.runs(tables.ravel())
+        ranks = self.tables.ranks.take(symbols.take(order))
+        listed, end = np.minimum(ranks, escapes), 0
+        for model, length in runs:
+            encode(listed[end : (end := end + length)], model)
+        encode(ranks[ranks >= escapes], self.tables.any_rank)
 
     def finish(self) -> bytes:
         return self.encoder.get_compressed().astype("<u4").tobytes()
 
 
 class SymbolReader:
-    def __init__(self, tables: Tables, stream: bytes) -> None:
-        if len(stream) % 4:
+    def __init__(self, tables: Tables, data: bytes) -> None:
+        if len(data) % 4:
             raise DamagedFile("the .bsq file is damaged: a tile is not whole words")
         self.tables = tables
-        self.decoder = constriction.stream.queue.RangeDecoder(
-            np.frombuffer(stream, "<u4").astype(np.uint32)
-        )
+        self.decoder = stream.queue.RangeDecoder(np.frombuffer(data, "<u4").astype(np.uint32))
 
     def read(self, prediction: Array) -> Array:
         tables, certain, candidates = self.tables.blocks(prediction)
-        symbols = np.zeros(tables.size, np.int16)
+        symbols, decode = np.zeros(tables.size, np.int16), self.decoder.decode
         try:
-            flagged = candidates[self.decoder.decode(self.tables.flags, len(candidates)) != 0]
+            flagged = candidates[decode(self.tables.flags, len(candidates)) != 0]
             tables[flagged] += certain[flagged]
-            order, runs = self.tables.runs(tables.ravel())
-            if len(order):
-                symbols[order] = np.concatenate(
-                    [self.decoder.decode(model, end - start) for model, start, end in runs]
-                )
+            order, escapes, runs = self.tables.runs(tables.ravel())
+            ranks = np.concatenate([escapes[:0], *(decode(*run) for run in runs)])
+            escaped = np.flatnonzero(ranks == escapes)
+            ranks[escaped] = decode(self.tables.any_rank, len(escaped))
         except AssertionError as error:
             raise DamagedFile("the .bsq file is damaged: a tile does not decode") from error
+        symbols[order] = self.tables.symbols.take(ranks)
         return symbols[: prediction.size].reshape(prediction.shape)

@@ -37,7 +37,7 @@ class Engine:
     def __init__(self, catalog: Catalog, threads: int, gpu: Runner | None = None) -> None:
         self.catalog, self.threads, self.gpu = catalog, threads, gpu
         self._sessions = cache(Sessions)  # by number of threads
-        self._tables = cache(lambda pack: Tables(pack.read("tables.npz")))
+        self._tables = cache(lambda pack: Tables(pack.read("tables.npz"), 2**pack.stages))
 
     def run(self, job: Job, progress: Progress = lambda done, total: None) -> Result:
         result: Result = getattr(self, f"_{job.operation}")(job, progress)

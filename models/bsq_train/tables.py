@@ -6,11 +6,12 @@ from collections import defaultdict
 import numpy as np
 import torch
 
-from bsq_runtime.coder import BLOCK, CERTAIN, RARE, Array
+from bsq_runtime.coder import BLOCK, CERTAIN, RARE, Array, by_rank
 from bsq_train.graphs import FRACTIONS, LOGITS_PER_UNIT, LOWEST_SPREAD, SCALES_PER_UNIT
 from bsq_train.model import Codec
 
 CERTAIN_BELOW = 1 / 700  # the chance of a non-zero symbol under which the coder skips by the block
+ESCAPE_BELOW = 3e-5
 _WIDTHS = 2.0 ** np.array([0, -1, -0.5, 0.5, 1, 2, 3.5])  # of the logistics that a table mixes
 _SHARES = np.array([0.9, 0.02, 0.03, 0.03, 0.015, 0.004, 0.001])
 
@@ -31,11 +32,14 @@ def fit_tables(seen: Array) -> bytes:
     surprise = 1 - skipped[0] / skipped.sum()
     tables[RARE] = np.concatenate([[0.75 * BLOCK], skipped[1:] / skipped[1:].sum()])
     flagged = min(0.75 * BLOCK * surprise, 0.1)
-    arrays = {
-        "counts": np.stack([_whole(t) for t in tables]),
-        "flags": _whole(np.array([1 - flagged, flagged])),
-    }
-    np.savez_compressed(file := io.BytesIO(), lookup=lookup, **arrays)  # type: ignore[arg-type]
+    listed = [_whole(_shortened(table)) for table in tables]
+    np.savez(
+        file := io.BytesIO(),
+        lookup=lookup,
+        sizes=[len(table) for table in listed],
+        counts=np.concatenate(listed),
+        flags=_whole(np.array([1 - flagged, flagged])),
+    )
     return file.getvalue()
 
 
@@ -70,6 +74,13 @@ def _fit(counts: Array, scale: float, mean: float) -> Array:
         shares /= shares.sum()
     table = counts + 1000 * (1 + 4 * min(scale, 50)) * (shares @ parts)
     return table / table.sum()
+
+
+def _shortened(table: Array) -> Array:
+    """By rank, with the far tail gathered into one escape."""
+    ranked = table[by_rank(len(table))] / table.sum()
+    kept = int(np.searchsorted(ranked.cumsum(), 1 - ESCAPE_BELOW)) + 1
+    return np.append(ranked[:kept], ranked[kept:].sum())[: len(table)]
 
 
 def _whole(table: Array) -> Array:

@@ -41,6 +41,14 @@ class Batcher:
             self._arrived.notify()
         return tile.done.result()
 
+    def warm_up(self, pack: Pack) -> None:
+        """Run a full budget first, so that the runtime's memory pool has room for any later batch."""
+        side = max(1, int(self.budget**0.5) // pack.stride)
+        pixels = np.zeros((1, side * pack.stride, side * pack.stride, 3), np.uint8)
+        values = np.zeros((1, side, side, sum(pack.manifest.groups)), np.int16)
+        self.run(pack, "encoder.onnx", {"pixels": pixels})
+        self.run(pack, "decoder.onnx", {"values": values, "setting": np.array([0])})
+
     def _take(self) -> list[_Tile]:
         with self._arrived:
             oldest = self._arrived.wait_for(lambda: self._waiting)[0]

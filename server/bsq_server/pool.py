@@ -12,7 +12,7 @@ from bsq_runtime.engine import MAX_TILES_AT_ONCE
 from bsq_runtime.jobs import Job
 from bsq_runtime.limits import MAX_PIXELS, check_size
 from bsq_runtime.reading import file_pixels, read_picture
-from bsq_runtime.sessions import Runner
+from bsq_server.batcher import Batcher
 from bsq_server.lane import Lane, Task, Worker
 from bsq_server.settings import Settings
 
@@ -22,8 +22,8 @@ TARGET_TRIES = 3  # a size or PSNR target costs about this many plain calls
 
 
 class Pool:
-    def __init__(self, settings: Settings, catalog: Catalog, gpu: Runner | None) -> None:
-        self.catalog, cores = catalog, settings.workers
+    def __init__(self, settings: Settings, catalog: Catalog, gpu: Batcher | None) -> None:
+        self.catalog, self.gpu, cores = catalog, gpu, settings.workers
         threads, budget = min(cores, MAX_TILES_AT_ONCE), settings.queue_megapixels * 1e6 * cores
         small = [Worker(catalog, threads, gpu, background=False) for _ in range(cores)]
         large = [
@@ -62,6 +62,9 @@ class Pool:
 
     def warm_up(self) -> None:
         """Load every graph in every worker, by taking a small image there and back."""
+        if self.gpu:
+            for pack in self.catalog.packs:
+                self.gpu.warm_up(pack)
         picture = read_picture(np.zeros((64, 64, 3), np.uint8))
 
         def exercise(worker: Worker) -> None:

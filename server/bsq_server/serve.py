@@ -49,9 +49,8 @@ def serve(settings: Settings, stop: threading.Event) -> None:
     if settings.metrics:
         _export_metrics(settings.metrics, device)
 
-    with closing(
-        Pool(settings, catalog, Batcher(gpu, settings.batch_megapixels * 1e6) if gpu else None)
-    ) as pool:
+    batcher = Batcher(gpu, settings.batch_megapixels * 1e6) if gpu else None
+    with closing(Pool(settings, catalog, batcher)) as pool:
         pool.warm_up()
         server.add_generic_rpc_handlers([Service(pool, describe(catalog, device)).handler()])
         checks = health.HealthServicer()

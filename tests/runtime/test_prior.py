@@ -94,11 +94,14 @@ def test_a_file_is_within_one_percent_of_its_tables_estimate(embedded, target):
     data = embedded.compress(photo(768, 512), **target)
     file, values = Container.parse(data), embedded.decompress_tokens(data).values
     pack, costs = Catalog().with_id(file.pack), []
-    tables = Tables(pack.read("tables.npz"))
-    chances = tables.counts / tables.counts.sum(1, keepdims=True)
+    tables = Tables(pack.read("tables.npz"), alphabet := 2**pack.stages)
+    listed = [counts / counts.sum() for counts in tables.counts]
+    chances = np.stack([np.pad(p, (0, alphabet - len(p)), "edge") for p in listed])
 
     def count(symbols, predictions):
-        costs.append(-np.log2(chances[tables.lookup[predictions], symbols]).sum())
+        numbers, ranks = tables.lookup[predictions], tables.ranks[symbols]
+        escapes = (ranks >= tables.escapes[numbers]).sum()
+        costs.append(pack.stages * escapes - np.log2(chances[numbers, ranks]).sum())
 
     prior.observe(pack, Sessions(), values, file.setting, count)
     assert 0.98 * sum(costs) / 8 < len(data) <= 1.01 * sum(costs) / 8 + 32

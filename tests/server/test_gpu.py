@@ -69,7 +69,9 @@ def test_waiting_tiles_are_batched_by_shape_up_to_the_budget():
 def test_workers_reach_the_batcher(embedded):
     runner = Gated()
     runner.open.set()
-    with closing(Pool(Settings(workers=2), Catalog(), Batcher(runner, 4e6))) as pool:
+    with closing(Pool(Settings(workers=2), Catalog(), Batcher(runner, 1e5))) as pool:
+        pool.warm_up()
+        runner.sizes.clear()
         call = messages.job_to_call(Job("compress", read_picture(photo(2100, 1030))))
         answer = bsq_pb2.Answer.FromString(
             pool.large.submit(Task(call.SerializeToString(), 1)).result()
