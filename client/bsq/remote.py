@@ -1,6 +1,7 @@
 """Calls answered by one of a set of servers."""
 
 import itertools
+import math
 import os
 import random
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ from bsq_runtime.files import read_file
 from bsq_runtime.jobs import Info, Job, Result
 from bsq_runtime.limits import check_bytes
 from bsq_runtime.pack import Pack
+from bsq_runtime.picture import Picture
 from bsq_runtime.reading import read_picture
 from bsq_runtime.tokens import Tokens
 
@@ -68,12 +70,12 @@ class Remote:
             picture = read_picture(job.source, job.frame)
             job, notes = replace(job, source=picture, frame=None), picture.notes
         message = messages.job_to_call(job)
-        request = getattr(message, job.operation).SerializeToString()
-        if call.progress or max(len(request), _answer_bytes(job)) > TRANSFER_ABOVE:
+        if call.progress or _larger_message(job) > TRANSFER_ABOVE:
             request = message.SerializeToString()
             del message
             response = self._retry(lambda channel: self._transfer(channel, request, call), call)
         else:
+            request = getattr(message, job.operation).SerializeToString()
             response = self._retry(
                 lambda channel: self._unary(channel, job.operation, request, call), call
             )
@@ -154,14 +156,16 @@ def _open(server: str, tls: bool | str) -> grpc.Channel:
     return grpc.secure_channel(f"dns:///{server}", grpc.ssl_channel_credentials(roots), options)
 
 
-def _answer_bytes(job: Job) -> int:
-    """Roughly, where an answer can be far larger than its request."""
+def _larger_message(job: Job) -> int:
+    """Roughly the bytes of the request, or of the answer where that is larger."""
+    source = job.source
+    if isinstance(source, Tokens):
+        return source.values.size * (11 if job.operation == "detokenize" else 2)
+    if isinstance(source, Picture):
+        return math.prod(source.size) * len(source.mode) + sum(map(len, source.parts.values()))
     if job.operation.startswith("decompress"):
-        width, height = read_header(job.source).size
-        return 4 * width * height
-    return (
-        3 * 64 * job.source.shape[0] * job.source.shape[1] if job.operation == "detokenize" else 0
-    )
+        return max(len(source), 4 * math.prod(read_header(source).size))
+    return len(source)
 
 
 @contextmanager

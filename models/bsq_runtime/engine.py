@@ -25,7 +25,7 @@ from bsq_runtime.tiling import Area
 from bsq_runtime.tokens import Tokens
 from bsq_runtime.writing import image_file
 
-MAX_TILES_AT_ONCE = 3  # each takes about 100 MB
+MAX_TILES_AT_ONCE = 2  # a third would take working memory past 500 MB; further cores share these
 MAX_PIXELS_KEPT = 25_000_000  # a target search keeps the latent of an image up to this size
 
 

@@ -35,7 +35,7 @@ BOTTLENECKS: dict[str, Callable[[], BSQ | LFQ | FSQ | VQ]] = {  # each has 512 c
     "LFQ, penalty 0.1": partial(LFQ, BITS, entropy_weight=0.1),
     "BSQ": partial(BSQ, BITS),
     "FSQ, 8x8x8": partial(FSQ, (8, 8, 8)),
-    "VQ": partial(VQ, BITS, 2**BITS),
+    "VQ, on the sphere": partial(VQ, BITS, 2**BITS),
 }
 
 
@@ -69,6 +69,8 @@ class Autoencoder(nn.Module):
         self, images: Tensor, quantizer: BSQ | LFQ | FSQ | VQ
     ) -> tuple[Tensor, Tensor, Quantized]:
         z = self.encoder(images).permute(0, 2, 3, 1)[..., : quantizer.dim]
+        if isinstance(quantizer, VQ):  # left tiny, its codes say too little, and the output dies
+            z = F.normalize(z, dim=-1)
         out = quantizer(z)
         return self.decoder(F.pad(out.codes, (0, BITS - quantizer.dim)).permute(0, 3, 1, 2)), z, out
 

@@ -85,8 +85,8 @@ class Graphs:
             code = (values.int() - self.middle).float()  # in integers: fp16 could not hold the sum
         else:
             code = (2 * values.float() - 1) * self.sent[setting]
-        patches = self.model.decode(code.permute(0, 3, 1, 2), self.levels[setting])
-        octets = (patches * 255 + 128).clamp(0, 255).to(torch.uint8)
+        patches = self.model.decode(code.permute(0, 3, 1, 2), self.levels[setting], True)
+        octets = patches.clamp(0, 255).to(torch.uint8)
         return (unfold(octets, PATCH).permute(0, 2, 3, 1),)
 
     def begin(self, index: int) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:

@@ -87,8 +87,8 @@ class Model(nn.Module, ABC):
         """
 
     @abstractmethod
-    def decode(self, code: Tensor, level: Tensor) -> Tensor:
-        """Patches."""
+    def decode(self, code: Tensor, level: Tensor, octets: bool = False) -> Tensor:
+        """Patches, as `Decoder` gives them."""
 
     @abstractmethod
     def bits(self, code: Tensor, coded: Tensor, level: Tensor) -> Tensor:
@@ -137,7 +137,8 @@ class Tokenizer(Model):
         left, parts = self.encoder(patches), list[Tensor]()
         for index, down in enumerate(self.down):
             if parts:
-                left = left - self.up[index - 1](sign_through(parts[-1]))
+                undo = -self.up[index - 1].get_parameter("weight")  # so that it is a fusable sum
+                left = left + F.conv2d(sign_through(parts[-1]), undo, padding=1)
             z = down(left).float().tanh()
             # At noise 1 a sign is right on average, which makes the straight-through gradient honest.
             parts.append(z + noise * (2 * torch.rand_like(z) - 1) if noise else z)
@@ -155,9 +156,9 @@ class Tokenizer(Model):
         code = sign_through(self.encode(fold(images, PATCH), noise)) * sent[..., None, None]
         return code, code
 
-    def decode(self, code: Tensor, level: Tensor) -> Tensor:
+    def decode(self, code: Tensor, level: Tensor, octets: bool = False) -> Tensor:
         kernel = torch.cat([up.get_parameter("weight") for up in self.up], 1)
-        return self.decoder(F.conv2d(code, kernel, padding=1).float(), self._snap(level))
+        return self.decoder(F.conv2d(code, kernel, padding=1).float(), self._snap(level), octets)
 
     def bits(self, code: Tensor, coded: Tensor, level: Tensor) -> Tensor:
         signs, (_, *logits) = self.prior.over_grid(
@@ -205,11 +206,11 @@ class Codec(Model):
         cells = self.to_cells(self.encode(fold(images, PATCH)), level)
         return round_through(cells), cells + (torch.rand_like(cells) - 0.5)
 
-    def decode(self, code: Tensor, level: Tensor) -> Tensor:
+    def decode(self, code: Tensor, level: Tensor, octets: bool = False) -> Tensor:
         code = code + self.centroid.view(-1, 1, 1) * code.clamp(-1, 1)
         point = code * (self._gains(level, 1) * self.step(level).view(-1, 1, 1, 1))
         pole = (1 - point.square().sum(1, keepdim=True) / self.RADIUS**2).clamp_min(0.1)
-        return self.decoder(point * pole.rsqrt(), level)
+        return self.decoder(point * pole.rsqrt(), level, octets)
 
     @staticmethod
     def scale(spread: Tensor) -> Tensor:

@@ -52,6 +52,19 @@ def unfold(x: Tensor, size: int) -> Tensor:
     return x.transpose(2, 3).reshape(b, h * size, w * size, c // size**2).permute(0, 3, 1, 2)
 
 
+def _scaled(layer: nn.Conv2d, x: Tensor, scale: float, shift: float = 0.0) -> Tensor:
+    """`layer(x) * scale + shift`, done to the weights, which are far smaller than the result."""
+    return F.conv2d(x, layer.weight * scale, layer.get_parameter("bias") * scale + shift)
+
+
+def _in_blocked_layout(x: Tensor, width: int) -> Tensor:
+    """The identity. ONNX Runtime keeps what a convolution makes in its fast layout, where the residual
+    sums that follow fuse into their own; otherwise it converts there and back for each."""
+    if not torch.onnx.is_in_onnx_export():
+        return x
+    return F.conv2d(x, torch.ones(width, 1, 1, 1), groups=width)
+
+
 def _modulated(linear: Tensor, gain: Tensor) -> Tensor:
     """Lets the network make cells finer or coarser, place by place and channel by channel."""
     return linear + linear * gain.tanh()
@@ -73,7 +86,7 @@ class Encoder(nn.Module):
         self.last = pointwise(width[-1], dim, zero=True)
 
     def forward(self, patches: Tensor) -> Tensor:
-        x = self.near(self.first(2 * patches))
+        x = self.near(F.conv2d(patches, 2 * self.first.weight, self.first.bias))
         if self.merge == 1:
             return self.linear(patches).to(patches.dtype) + self.last(x)
         x = self.far(self.down(fold(x, 2)))
@@ -98,15 +111,19 @@ class Decoder(nn.Module):
         self.near = blocks(width[0], depth[0])
         self.last = pointwise(width[0], 3 * PATCH**2, zero=True)
 
-    def forward(self, latent: Tensor, level: Tensor) -> Tensor:
+    def forward(self, latent: Tensor, level: Tensor, octets: bool = False) -> Tensor:
+        """With `octets`, patches come in [0, 256), ready to be truncated to bytes."""
+        scale, shift = (255, 128) if octets else (1, 0)
         x = self.first(latent) + ((4 * level[:, None] - 2) * self.level)[..., None, None]
         if self.merge == 1:
-            patches = self.linear(latent).to(latent.dtype)
+            patches = _scaled(self.linear, latent, scale).to(latent.dtype)
         else:
-            x = self.far(x)
-            patches = unfold(self.linear(_modulated(latent, self.gain(x))).to(latent.dtype), 2)
+            x = self.far(_in_blocked_layout(x, self.up.in_channels))
+            patches = _scaled(self.linear, _modulated(latent, self.gain(x)), scale)
+            patches = unfold(patches.to(latent.dtype), 2)
             x = unfold(self.up(x), 2)
-        return patches + self.last(self.near(x)) / 4
+        x = self.near(_in_blocked_layout(x, self.last.in_channels))
+        return patches + _scaled(self.last, x, scale / 4, shift)
 
 
 def principal_axes(x: Tensor, count: int) -> Tensor:

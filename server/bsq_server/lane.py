@@ -63,15 +63,16 @@ class Worker:
     def run(self, task: Task, wide: bool) -> bytes:
         self.revive()
         try:
-            self.pipe.send((task.call, wide))
+            self.pipe.send(wide)
+            self.pipe.send_bytes(task.call)
             while (message := self.pipe.recv())[0] not in ("answer", "error"):
                 self.pipe.send(self._reply(task, *message))
+            if message[0] == "answer":
+                return self.pipe.recv_bytes()
         except (EOFError, OSError) as error:
             self.stop()
             raise ServiceError("the worker process for this call died") from error
-        if message[0] == "error":
-            raise message[1]
-        return message[1]
+        raise message[1]
 
     def _reply(self, task: Task, question: str, *details: Any) -> Any:
         if task.cancelled:

@@ -8,7 +8,6 @@ from bsq_proto.v1 import bsq_pb2 as pb
 from bsq_proto.v1 import messages
 from bsq_runtime.catalog import Catalog
 from bsq_runtime.container import read_header
-from bsq_runtime.engine import MAX_TILES_AT_ONCE
 from bsq_runtime.jobs import Job
 from bsq_runtime.limits import MAX_PIXELS, check_size
 from bsq_runtime.reading import file_pixels, read_picture
@@ -18,13 +17,14 @@ from bsq_server.settings import Settings
 
 LARGE = 2 * 2**20  # pixels
 SMALLEST_COST = 256 * 256  # every call takes some time, however few its pixels
+WIDE_THREADS = 4  # for a large image, or a call that has the server nearly to itself
 TARGET_TRIES = 3  # a size or PSNR target costs about this many plain calls
 
 
 class Pool:
     def __init__(self, settings: Settings, catalog: Catalog, gpu: Batcher | None) -> None:
         self.catalog, self.gpu, cores = catalog, gpu, settings.workers
-        threads, budget = min(cores, MAX_TILES_AT_ONCE), settings.queue_megapixels * 1e6 * cores
+        threads, budget = min(cores, WIDE_THREADS), settings.queue_megapixels * 1e6 * cores
         small = [Worker(catalog, threads, gpu, background=False) for _ in range(cores)]
         large = [
             Worker(catalog, threads, gpu, background=True) for _ in range(-(-cores // threads))

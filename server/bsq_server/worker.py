@@ -1,7 +1,7 @@
 """A worker process: it runs one call at a time on the engine, and talks to the pool over a pipe.
 
-The pool sends (call, wide). The worker may then ask ("progress", ...) or ("gpu", ...), each of
-which gets one reply, and ends with ("answer", bytes) or ("error", Error).
+The pool sends `wide`, then a call's bytes. The worker may ask ("progress", ...) or ("gpu", ...),
+each of which gets one reply. It ends with ("error", Error), or ("answer",) and the answer's bytes.
 """
 
 import os
@@ -54,20 +54,24 @@ def work(pipe: Connection, catalog: Catalog, threads: int, gpu: bool, background
     engines = [Engine(catalog, count, line if gpu else None) for count in (1, threads)]
     with suppress(EOFError, ConnectionError):  # the server has gone
         while True:
-            pipe.send(_answer(engines, line, *pipe.recv()))
+            _serve_one(engines[pipe.recv()], line)
 
 
-def _answer(
-    engines: list[Engine], line: _Line, call: bytes, wide: bool
-) -> tuple[str, bytes | Error]:
+def _serve_one(engine: Engine, line: _Line) -> None:
     try:
-        job = messages.call_to_job(messages.parse(pb.Call, call))
-        result = engines[wide].run(job, line.progress)
-        return "answer", messages.result_to_answer(job.operation, result).SerializeToString()
+        job = messages.call_to_job(messages.parse(pb.Call, line.pipe.recv_bytes()))
+        answer = messages.result_to_answer(
+            job.operation, engine.run(job, line.progress)
+        ).SerializeToString()
     except Error as error:
-        return "error", error
+        line.pipe.send(("error", error))
     except (EOFError, ConnectionError):
         raise
     except Exception as error:
         traceback.print_tb(error.__traceback__)  # not its message, which may quote the input
-        return "error", ServiceError(f"the server failed on this call ({type(error).__name__})")
+        line.pipe.send(
+            ("error", ServiceError(f"the server failed on this call ({type(error).__name__})"))
+        )
+    else:
+        line.pipe.send(("answer",))
+        line.pipe.send_bytes(answer)
