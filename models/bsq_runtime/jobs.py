@@ -13,7 +13,7 @@ from bsq_runtime.writing import format_named
 Operation = Literal[
     "tokenize", "detokenize", "compress", "decompress", "compress_tokens", "decompress_tokens"
 ]
-DEFAULT_QUALITY = 70
+DEFAULT_QUALITY = 75
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 _WHOLE_RANGES = {
     "quality": (1, 100),

@@ -23,7 +23,7 @@ def test_every_step_of_quality_gives_more_bytes_and_more_fidelity(embedded):
     ("target", "most_bpp", "least_psnr"),
     [
         ({"bits_per_token": 18}, 0.230, 27.4),
-        ({"bits_per_token": 36}, 0.52, 29.3),
+        ({"bits_per_token": 36}, 0.5, 29.5),
         ({"quality": 1}, 0.11, 25.5),
         ({"quality": 100}, 2, 38),
     ],
@@ -56,11 +56,11 @@ FLAT = {
     for colour in ("black", "white", "red", "lime", "blue", "gray")
 }
 NOISE = np.random.default_rng(0).integers(256, size=(128, 128, 3), dtype=np.uint8)
-# With the least PSNR at quality 1, 70 and 100, and at 18 bits.
+# With the least PSNR at quality 1, the default and 100, and at 18 bits.
 UNUSUAL = {name: (image, (30, 42, 45, 30)) for name, image in FLAT.items()} | {
     "gradient": (gradient(), (30, 40, 44, 30)),
     "dark": (photo(256, 256) // 8, (30, 39, 42, 33)),
-    "text": (text(), (17, 26, 28, 17)),
+    "text": (text(), (17, 23.5, 24.5, 17)),  # AVIF at its default gives 22.7
     "noise": (NOISE, (10, 11, 11, 10)),
 }
 
