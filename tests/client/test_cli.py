@@ -1,10 +1,10 @@
 import json
 import os
 import pty
-import resource
 import signal
 import socket
 import subprocess
+import sys
 
 import numpy as np
 import psutil
@@ -156,23 +156,29 @@ def test_a_private_input_gives_a_private_output():
     assert os.stat("a.png.bsq").st_mode & 0o777 == 0o600
 
 
-def test_a_full_disk_leaves_the_old_file(folder):
+def start_after(setup, line):
+    """Not `preexec_fn`: with gRPC open in this process, that can abort the child."""
+    code = f"import os, resource, signal, sys; {setup}; os.execv(sys.argv[1], sys.argv[1:])"
+    return subprocess.Popen(
+        [sys.executable, "-c", code, BIN / "bsq", *line.split()], stderr=subprocess.PIPE
+    )
+
+
+def test_a_full_disk_leaves_the_old_file(folder, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # they would be cut short too
     (folder / "out.bsq").write_text("old")
     before = contents(folder)
-    _, said = run(
-        "compress a.png -f -o out.bsq",
-        1,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+    process = start_after(
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))", "compress a.png -f -o out.bsq"
     )
-    assert "cannot write out.bsq" in said and contents(folder) == before
+    assert b"cannot write out.bsq" in process.communicate(timeout=60)[1]
+    assert process.returncode == 1 and contents(folder) == before
 
 
 def test_ctrl_c_leaves_nothing(folder):
     (folder / "big.bmp").write_bytes(file_of(photo(4000, 4000), "BMP"))
-    process = subprocess.Popen(
-        [BIN / "bsq", "compress", "big.bmp", "--psnr", "35"],
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    process = start_after(
+        "signal.signal(signal.SIGINT, signal.SIG_DFL)", "compress big.bmp --psnr 35"
     )
     eventually(lambda: psutil.Process(process.pid).memory_info().rss > 200e6)
     process.send_signal(signal.SIGINT)

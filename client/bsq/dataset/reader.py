@@ -21,7 +21,7 @@ from bsq_runtime.tokens import Tokens
 class Reader:
     """A sequence of dicts: `key`, the carried columns, and `tokens` (int64 ids) or `image` (uint8 RGB).
 
-    It can be a DataLoader's dataset as it is. It keeps one row group of 250 rows at hand, so reading
+    It can be a DataLoader's dataset as it is. It keeps one row group of 100 rows at hand, so reading
     in order is fastest: `shuffled` gives an order that is random and nearly as fast.
     """
 

@@ -16,6 +16,7 @@ from bsq.dataset.storage import Place, failing_as
 from bsq_runtime.errors import InvalidArgument
 
 SETTINGS, OUTCOME, REPORT = b"bsq", b"bsq_outcome", "_failed.log"
+ROWS_IN_GROUP = 100  # what a writer, and a reader, holds unpacked
 OWN_COLUMNS = ("key", "width", "height", "tokens", "bsq")
 
 
@@ -69,7 +70,7 @@ class ShardWriter:
     def add(self, row: dict[str, Any]) -> None:
         self._rows.append(row)
         self.count += 1
-        if len(self._rows) == 250:
+        if len(self._rows) == ROWS_IN_GROUP:
             self._flush()
 
     def _flush(self) -> None:
