@@ -5,10 +5,16 @@ from pathlib import Path
 
 from bsq_runtime.errors import UnknownPack
 from bsq_runtime.files import PathLike
+from bsq_runtime.jobs import Job
 from bsq_runtime.pack import MANIFEST, Pack
 
 SHIPPED = Path(__file__).with_name("packs")
 TOKENS, CODEC = "tokens", "codec"  # the names of the default packs
+
+
+def default_pack(job: Job) -> str:
+    """For a job on an image that names no pack."""
+    return TOKENS if job.operation == "tokenize" or job.bits_per_token else CODEC
 
 
 class Catalog:

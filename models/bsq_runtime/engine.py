@@ -9,12 +9,12 @@ from functools import cache, partial
 from PIL import Image
 
 from bsq_runtime import VERSION, alpha, metadata, targets
-from bsq_runtime.catalog import CODEC, TOKENS, Catalog
+from bsq_runtime.catalog import CODEC, TOKENS, Catalog, default_pack
 from bsq_runtime.coder import Array, Tables
 from bsq_runtime.colour import as_viewed
 from bsq_runtime.container import TILE, Container, Record, deflate, inflate
 from bsq_runtime.errors import DamagedFile
-from bsq_runtime.jobs import DEFAULT_QUALITY, Info, Job, PackInfo, Result
+from bsq_runtime.jobs import DEFAULT_QUALITY, Info, Job, Result
 from bsq_runtime.limits import MAX_FILE_BYTES, MAX_PIXELS, check_size
 from bsq_runtime.pack import Pack
 from bsq_runtime.picture import Picture
@@ -46,7 +46,7 @@ class Engine:
         return result
 
     def _tokenize(self, job: Job, progress: Progress) -> Result:
-        pack = self.catalog.named(job.model or TOKENS)
+        pack = self.catalog.named(job.model or default_pack(job))
         setting = _setting(pack, job)
         picture = as_viewed(read_picture(job.source, job.frame))
         with self._pipeline(pack, picture.size, progress) as line:
@@ -69,7 +69,7 @@ class Engine:
             return Result(_tokens(line, line.decode(file.records, file.setting), file.setting))
 
     def _compress(self, job: Job, progress: Progress) -> Result:
-        pack = self.catalog.named(job.model or (TOKENS if job.bits_per_token else CODEC))
+        pack = self.catalog.named(job.model or default_pack(job))
         setting = _setting(pack, job)
         picture = read_picture(job.source, job.frame)
         with self._pipeline(pack, picture.size, progress) as line:
@@ -133,20 +133,13 @@ class Engine:
 
 
 def describe(catalog: Catalog, device: str) -> Info:
-    packs = tuple(
-        PackInfo(
-            p.name, p.id, p.tokenizer, p.stride, tuple(p.manifest.channels) if p.stages == 1 else ()
-        )
-        for p in catalog.packs
-    )
+    packs = tuple(pack.info for pack in catalog.packs)
     return Info(VERSION, device, packs, MAX_PIXELS, MAX_FILE_BYTES)
 
 
 def _setting(pack: Pack, job: Job) -> int:
-    if job.bits_per_token or (
-        pack.stages == 1 and not (job.quality or job.size or job.bpp or job.psnr)
-    ):
-        return pack.setting_for_bits(job.bits_per_token)
+    if bits := pack.info.settle(job).bits_per_token:
+        return pack.setting_for_bits(bits)
     return pack.setting_for_quality(job.quality or DEFAULT_QUALITY)
 
 

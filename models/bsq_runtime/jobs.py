@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -93,6 +93,28 @@ class PackInfo:
     tokenizer: str
     stride: int
     bits_per_token: tuple[int, ...]  # empty for a pack that takes a quality
+
+    def settle(self, job: Job) -> Job:
+        """`job` with its default target spelled out, once checked against what this pack offers."""
+        targeted = job.quality or job.size or job.bpp or job.psnr
+        if job.bits_per_token or (self.bits_per_token and not targeted):
+            return replace(job, bits_per_token=self.check_bits(job.bits_per_token))
+        if self.bits_per_token:
+            raise InvalidArgument(
+                f"pack {self.name} takes a number of bits per token, not a quality"
+            )
+        return job if targeted else replace(job, quality=DEFAULT_QUALITY)
+
+    def check_bits(self, bits: int | None) -> int:
+        """`bits` if this pack offers it. The default is the fewest."""
+        if not self.bits_per_token:
+            raise InvalidArgument(
+                f"pack {self.name} takes a quality, not a number of bits per token"
+            )
+        if bits is not None and bits not in self.bits_per_token:
+            offered = " or ".join(map(str, self.bits_per_token))
+            raise InvalidArgument(f"pack {self.name} has {offered} bits per token, not {bits}")
+        return bits or self.bits_per_token[0]
 
 
 @dataclass(frozen=True)

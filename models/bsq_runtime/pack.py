@@ -11,6 +11,7 @@ from typing import Any
 from bsq_runtime.container import TILE
 from bsq_runtime.errors import DamagedFile, InvalidArgument, UnknownPack
 from bsq_runtime.files import read_file
+from bsq_runtime.jobs import PackInfo
 from bsq_runtime.passes import PASSES
 from bsq_runtime.tokens import MAX_STAGES, Tokens
 
@@ -95,6 +96,11 @@ class Pack:
         """What tokens name. It leaves out the prior, so that a better one does not orphan them."""
         return _digest([self.manifest.files[name] for name in TOKENIZER_FILES], 16)
 
+    @cached_property
+    def info(self) -> PackInfo:
+        bits = tuple(self.manifest.channels) if self.stages == 1 else ()
+        return PackInfo(self.name, self.id, self.tokenizer, self.stride, bits)
+
     def read(self, name: str) -> bytes:
         data = read_file(self.folder / name)
         if hashlib.sha256(data).hexdigest() != self.manifest.files[name]:
@@ -105,21 +111,10 @@ class Pack:
         """(rows, columns) of tokens for an image of (width, height)."""
         return -(-size[1] // self.stride), -(-size[0] // self.stride)
 
-    def setting_for_bits(self, bits: int | None) -> int:
-        if self.stages > 1:
-            raise InvalidArgument(
-                f"pack {self.name} takes a quality, not a number of bits per token"
-            )
-        if bits is not None and bits not in self.manifest.channels:
-            offered = " or ".join(map(str, self.manifest.channels))
-            raise InvalidArgument(f"pack {self.name} has {offered} bits per token, not {bits}")
-        return 0 if bits is None else self.manifest.channels.index(bits)
+    def setting_for_bits(self, bits: int) -> int:
+        return self.manifest.channels.index(self.info.check_bits(bits))
 
     def setting_for_quality(self, quality: int) -> int:
-        if self.stages == 1:
-            raise InvalidArgument(
-                f"pack {self.name} takes a number of bits per token, not a quality"
-            )
         return (quality - 1) * (len(self.manifest.channels) - 1) // 99
 
     def quality_of(self, setting: int) -> float:

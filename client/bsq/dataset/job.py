@@ -18,9 +18,9 @@ from bsq.dataset.sources import Source, open_source
 from bsq.dataset.storage import Place
 from bsq.dataset.worker import Worker
 from bsq_runtime import errors
-from bsq_runtime.catalog import CODEC, TOKENS
+from bsq_runtime.catalog import default_pack
 from bsq_runtime.files import PathLike
-from bsq_runtime.jobs import DEFAULT_QUALITY, Job, Operation
+from bsq_runtime.jobs import Job, Operation
 from bsq_runtime.limits import MAX_SIDE
 
 
@@ -102,22 +102,12 @@ def _run(
 
 def _model_settings(client: Client, job: Job) -> dict[str, Any]:
     """With defaults spelled out, so that equal jobs compare equal."""
-    wanted = client.pack_name() or (
-        TOKENS if job.operation == "tokenize" or job.bits_per_token else CODEC
-    )
+    wanted = client.pack_name() or default_pack(job)
     if not (pack := next((p for p in client.info().packs if wanted in (p.name, p.id)), None)):
         raise errors.UnknownPack(f"unknown pack: no pack is named {wanted!r}")
-    targeted = job.quality or job.size or job.bpp or job.psnr
-    if pack.bits_per_token and not targeted:
-        job.bits_per_token = job.bits_per_token or pack.bits_per_token[0]
-    elif not targeted and not job.bits_per_token and job.operation == "compress":
-        job.quality = DEFAULT_QUALITY
-    elif pack.bits_per_token or job.bits_per_token or job.operation == "tokenize":
-        raise errors.InvalidArgument(f"pack {pack.name} cannot {job.operation} with these options")
-    if job.bits_per_token and job.bits_per_token not in pack.bits_per_token:
-        raise errors.InvalidArgument(
-            f"pack {pack.name} offers {list(pack.bits_per_token)} bits per token, not {job.bits_per_token}"
-        )
+    if job.operation == "tokenize" and not pack.bits_per_token:
+        raise errors.InvalidArgument(f"pack {pack.name} has no token ids to store")
+    job = pack.settle(job)
     options = {
         name: value
         for name, value in vars(job).items()
