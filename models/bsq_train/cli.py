@@ -66,7 +66,7 @@ def build_parser() -> argparse.ArgumentParser:
         ),
         ("--lpips", float, 0, "weight of the LPIPS loss; try 1"),
         ("--adversarial", float, 0, "weight of the adversarial loss; try 0.1"),
-        ("--synthetic", float, 0.02, "drawn text, shapes and noise, as a share of the data"),
+        ("--synthetic", float, 0.02, "drawn text, patterns and noise, as a share of the data"),
     ):
         fit.add_argument(
             flag,

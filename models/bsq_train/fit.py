@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
     if trainer.resume():
         print(f"resuming after {trainer.seconds / 60:.1f} minutes")
     elif new:
-        model.initialise(draw(tiles, 600, 128).to(device))
+        model.initialise(draw(tiles, 2000, 128).to(device))
     print(f"before: {trainer.validate(held_out.to(device))}", flush=True)
     trainer.run(tiles, held_out)
 

@@ -87,7 +87,7 @@ class Graphs:
             code = (2 * values.float() - 1) * self.sent[setting]
         patches = self.model.decode(code.permute(0, 3, 1, 2), self.levels[setting], True)
         octets = patches.clamp(0, 255).to(torch.uint8)
-        return (unfold(octets, PATCH).permute(0, 2, 3, 1),)
+        return (unfold(octets, self.model.decoder.patch).permute(0, 2, 3, 1),)
 
     def begin(self, index: int) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
         def graph(neighbours: Tensor, setting: Tensor) -> tuple[Tensor, Tensor]:

@@ -24,6 +24,7 @@ class Objective(nn.Module):
             self.critic_optimizer = torch.optim.Adam(self.critic.parameters(), 2e-4, (0.5, 0.99))
 
     def forward(self, out: Tensor, target: Tensor) -> Tensor:
+        out = out - _clipped_away(out.detach(), target)
         error = (1 - self.ssim) * (out - target).square().mean((1, 2, 3))
         if self.ssim:
             error = error + self.ssim * _SSIM_SCALE * structural_error(out, target)
@@ -39,6 +40,12 @@ class Objective(nn.Module):
         self.critic_optimizer.zero_grad()
         (F.softplus(self.critic(fake)) + F.softplus(-self.critic(real))).mean().backward()
         self.critic_optimizer.step()
+
+
+def _clipped_away(out: Tensor, target: Tensor) -> Tensor:
+    """Whiter than white is no error where the target is white, and the same for black."""
+    side = (2 * target).trunc()
+    return side * (side * (out - target)).relu()
 
 
 def _patch_critic() -> nn.Sequential:

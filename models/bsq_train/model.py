@@ -12,16 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bsq_train.networks import (
-    PATCH,
-    Decoder,
-    Encoder,
-    fold,
-    pointwise,
-    principal_axes,
-    start_from_pca,
-    unfold,
-)
+from bsq_train.basis import principal_axes, start_linear_paths
+from bsq_train.networks import PATCH, Decoder, Encoder, fold, pointwise, unfold
 from bsq_train.prior import Prior
 from bsq_train.quantizers import project, round_through, sign_through
 
@@ -38,7 +30,7 @@ class Config:
 
 
 def codec_config() -> Config:
-    return Config(320, [128, 192], [2, 2], [3, 2], 160, [8, 16, 32, 72, 192])
+    return Config(384, [128, 192], [2, 2], [3, 2], 192, [4, 12, 24, 40, 64, 96, 144])
 
 
 def tokens_config(bits: list[int]) -> Config:
@@ -65,15 +57,19 @@ class Model(nn.Module, ABC):
         self.prior = Prior(config.groups, config.prior_width, binary=bool(config.bits))
 
     def initialise(self, images: Tensor) -> None:
-        start_from_pca(self.encoder, self.decoder, images)
+        start_linear_paths(self.encoder, self.decoder, images, sparse=self.stages > 1)
 
     def halo(self) -> list[int]:
         """How many tokens the encoder, and the decoder, look to each side."""
         depths = (self.config.encoder_depth, self.config.decoder_depth)
-        return [max(1, math.ceil(near / (1 + len(far))) + sum(far)) for near, *far in depths]
+        encoder, decoder = (near * PATCH + sum(far) * self.stride for near, *far in depths)
+        last_filter = self.decoder.patch if self.stride > PATCH else 0
+        return [
+            max(1, math.ceil(reach / self.stride)) for reach in (encoder, decoder + last_filter)
+        ]
 
     def reconstruct(self, code: Tensor, level: Tensor) -> Tensor:
-        return unfold(self.decode(code, level), PATCH)
+        return unfold(self.decode(code, level), self.decoder.patch)
 
     @abstractmethod
     def encode(self, patches: Tensor) -> Tensor:
@@ -207,10 +203,11 @@ class Codec(Model):
         return round_through(cells), cells + (torch.rand_like(cells) - 0.5)
 
     def decode(self, code: Tensor, level: Tensor, octets: bool = False) -> Tensor:
-        code = code + self.centroid.view(-1, 1, 1) * code.clamp(-1, 1)
-        point = code * (self._gains(level, 1) * self.step(level).view(-1, 1, 1, 1))
-        pole = (1 - point.square().sum(1, keepdim=True) / self.RADIUS**2).clamp_min(0.1)
-        return self.decoder(point * pole.rsqrt(), level, octets)
+        code = code.permute(0, 2, 3, 1)  # sums over the last axis are the fast ones
+        gains = self._gains(level, 1).permute(0, 2, 3, 1) * self.step(level).view(-1, 1, 1, 1)
+        point = (code + self.centroid * code.clamp(-1, 1)) * gains
+        pole = (1 - point.square().sum(-1, keepdim=True) / self.RADIUS**2).clamp_min(0.1)
+        return self.decoder((point * pole.rsqrt()).permute(0, 3, 1, 2), level, octets)
 
     @staticmethod
     def scale(spread: Tensor) -> Tensor:
@@ -232,4 +229,5 @@ class Codec(Model):
 
     def loss(self, error: Tensor, bpp: Tensor, level: Tensor) -> Tensor:
         step = self.step(level)
-        return ((bpp + 23.4 * error / step**2) * 5 * step).mean()
+        costs = (bpp + 23.4 * error / step**2) * 5 * step
+        return 2 * (costs + 0.05).sqrt().mean()  # so that one crop of noise cannot rule a batch

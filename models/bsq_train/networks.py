@@ -1,6 +1,6 @@
 """The image encoder and decoder: a linear patch transform with a small network beside it.
 
-All work is at 1/8 scale or coarser. Images are (batch, 3, height, width) in [-0.5, 0.5].
+Nearly all work is at 1/8 scale or coarser. Images are (batch, 3, height, width) in [-0.5, 0.5].
 """
 
 import torch
@@ -65,80 +65,74 @@ def _in_blocked_layout(x: Tensor, width: int) -> Tensor:
     return F.conv2d(x, torch.ones(width, 1, 1, 1), groups=width)
 
 
-def _modulated(linear: Tensor, gain: Tensor) -> Tensor:
-    """Lets the network make cells finer or coarser, place by place and channel by channel."""
-    return linear + linear * gain.tanh()
-
-
 class Encoder(nn.Module):
     """Folded 8x8 patches to a latent at stride 8, or at stride 16 when `depth` has two entries."""
 
     def __init__(self, dim: int, width: list[int], depth: list[int]) -> None:
         super().__init__()
-        self.merge = len(depth)  # patches per token, along each side
-        self.linear = pointwise(3 * (PATCH * self.merge) ** 2, dim, zero=True)
+        self.stride = PATCH * len(depth)
+        self.linear = pointwise(3 * self.stride**2, dim, zero=True)
         self.first = pointwise(3 * PATCH**2, width[0])
         self.near = blocks(width[0], depth[0])
-        if self.merge == 2:
+        if self.stride > PATCH:
+            self.filter = pointwise(width[0], 3 * PATCH**2, zero=True)
             self.down = pointwise(4 * width[0], width[1])
             self.far = blocks(width[1], depth[1])
-            self.gain = pointwise(width[1], dim, zero=True)
         self.last = pointwise(width[-1], dim, zero=True)
+
+    def arrange(self, images: Tensor) -> Tensor:
+        """Pixels, in the order in which the linear path takes them."""
+        return fold(fold(images, PATCH), self.stride // PATCH)
 
     def forward(self, patches: Tensor) -> Tensor:
         x = self.near(F.conv2d(patches, 2 * self.first.weight, self.first.bias))
-        if self.merge == 1:
-            return self.linear(patches).to(patches.dtype) + self.last(x)
-        x = self.far(self.down(fold(x, 2)))
-        return _modulated(
-            self.linear(fold(patches, 2)).to(patches.dtype), self.gain(x)
-        ) + self.last(x)
+        if self.stride > PATCH:
+            patches = fold(patches + _scaled(self.filter, x, 1 / 4), 2)
+            x = self.far(self.down(fold(x, 2)))
+        return self.linear(patches).to(patches.dtype) + self.last(x)
 
 
 class Decoder(nn.Module):
-    """The encoder's mirror. `level` tells it how coarsely the latent was quantized."""
+    """The encoder's mirror. `level` tells it how coarsely the latent was quantized.
+
+    At stride 16 it also scales the latent place by place, sees what the linear path drew, and ends
+    with a filter on 4x4 patches, which takes the ringing off edges.
+    """
 
     def __init__(self, dim: int, width: list[int], depth: list[int]) -> None:
         super().__init__()
-        self.merge = len(depth)
-        self.linear = pointwise(dim, 3 * (PATCH * self.merge) ** 2, zero=True)
+        self.stride = PATCH * len(depth)
+        self.patch = PATCH // len(depth)  # the side of the patches that it returns
+        self.linear = pointwise(dim, 3 * self.stride**2, zero=True)
         self.first = pointwise(dim, width[-1])
         self.level = nn.Parameter(torch.zeros(width[-1]))
-        if self.merge == 2:
+        if self.stride > PATCH:
             self.far = blocks(width[1], depth[1])
             self.up = pointwise(width[1], 4 * width[0])
             self.gain = pointwise(width[1], dim, zero=True)
+            self.see = pointwise(3 * PATCH**2, width[0], zero=True)
+            fine = 3 * self.patch**2
+            self.edges = nn.Conv2d(fine, fine, 3, padding=1)
+            self.polish = pointwise(fine, fine, zero=True)
         self.near = blocks(width[0], depth[0])
         self.last = pointwise(width[0], 3 * PATCH**2, zero=True)
+
+    def arrange(self, images: Tensor) -> Tensor:
+        """Pixels, in the order in which the linear path makes them."""
+        return fold(fold(fold(images, 4), 2), 2) if self.stride > PATCH else fold(images, PATCH)
 
     def forward(self, latent: Tensor, level: Tensor, octets: bool = False) -> Tensor:
         """With `octets`, patches come in [0, 256), ready to be truncated to bytes."""
         scale, shift = (255, 128) if octets else (1, 0)
         x = self.first(latent) + ((4 * level[:, None] - 2) * self.level)[..., None, None]
-        if self.merge == 1:
+        if self.stride == PATCH:
+            x = self.near(_in_blocked_layout(x, self.last.in_channels))
             patches = _scaled(self.linear, latent, scale).to(latent.dtype)
-        else:
-            x = self.far(_in_blocked_layout(x, self.up.in_channels))
-            patches = _scaled(self.linear, _modulated(latent, self.gain(x)), scale)
-            patches = unfold(patches.to(latent.dtype), 2)
-            x = unfold(self.up(x), 2)
-        x = self.near(_in_blocked_layout(x, self.last.in_channels))
-        return patches + _scaled(self.last, x, scale / 4, shift)
-
-
-def principal_axes(x: Tensor, count: int) -> Tensor:
-    """(count, channels): the strongest directions among the vectors of a (b, c, h, w) tensor."""
-    rows = x.permute(0, 2, 3, 1).flatten(0, 2).double()
-    return torch.linalg.eigh(rows.T @ rows)[1].flip(1)[:, :count].T.float()
-
-
-@torch.no_grad()
-def start_from_pca(encoder: Encoder, decoder: Decoder, images: Tensor) -> None:
-    """Make the linear paths a PCA whose first three channels are the patch's mean colour."""
-    size = PATCH * encoder.merge
-    means = F.avg_pool2d(images, size)
-    detail = fold(fold(images - F.interpolate(means, scale_factor=size), PATCH), encoder.merge)
-    colours = principal_axes(means, 3).repeat(1, size**2) / size
-    basis = torch.cat([colours, principal_axes(detail, encoder.linear.out_channels - 3)])
-    encoder.linear.weight.copy_(basis[..., None, None])
-    decoder.linear.weight.copy_(basis.T[..., None, None])
+            return patches + _scaled(self.last, x, scale / 4, shift)
+        x = self.far(_in_blocked_layout(x, self.up.in_channels))
+        patches = unfold(_scaled(self.linear, latent + latent * self.gain(x).tanh(), scale), 2)
+        x = _in_blocked_layout(unfold(self.up(x), 2), self.last.in_channels)
+        x = self.near(x + F.conv2d(patches, self.see.weight * (4 / scale), self.see.bias))
+        patches = unfold(patches.to(latent.dtype) + _scaled(self.last, x, scale / 4), 2)
+        edges = F.conv2d(patches, self.edges.weight * (4 / scale), self.edges.bias, padding=1)
+        return patches + _scaled(self.polish, edges.relu(), scale / 10, shift)

@@ -54,7 +54,7 @@ class Trainer:
         self.model, self.dtype = model.to(device), fast_dtype(device)
         # The linear paths start close to right, and noise in them caps the highest quality.
         paces: dict[Tensor, float] = {
-            p: 0.1 if ".linear." in name else 1.0 for name, p in model.named_parameters()
+            p: 0.25 if ".linear." in name else 1.0 for name, p in model.named_parameters()
         }
         self.optimizer = Soap(paces, self.dtype)
         self.objective = Objective(recipe.ssim, recipe.lpips, recipe.adversarial, self.dtype).to(

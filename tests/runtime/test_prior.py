@@ -39,7 +39,7 @@ def test_passes_visit_each_token_once_and_look_only_back(rows, columns):
 
 @st.composite
 def any_tokens(draw):
-    channels, stages = draw(st.sampled_from([(18, 1), (36, 1), (320, 12)]))
+    channels, stages = draw(st.sampled_from([(18, 1), (36, 1), (384, 12)]))
     shape = (draw(st.integers(1, 9)), draw(st.integers(1, 9)), channels)
     rng, top = np.random.default_rng(draw(st.integers(0, 2**32))), 2**stages
     usual = draw(st.sampled_from([0, top // 2, top - 1]))
