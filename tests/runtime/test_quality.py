@@ -24,8 +24,8 @@ def test_every_step_of_quality_gives_more_bytes_and_more_fidelity(embedded):
     [
         ({"bits_per_token": 18}, 0.230, 27.4),
         ({"bits_per_token": 36}, 0.5, 29.5),
-        ({"quality": 1}, 0.11, 25.5),
-        ({"quality": 100}, 2, 38),
+        ({"quality": 1}, 0.066, 25.9),
+        ({"quality": 100}, 1.5, 38.7),
     ],
 )
 def test_kodak(embedded, target, most_bpp, least_psnr):
@@ -60,7 +60,7 @@ NOISE = np.random.default_rng(0).integers(256, size=(128, 128, 3), dtype=np.uint
 UNUSUAL = {name: (image, (30, 42, 45, 30)) for name, image in FLAT.items()} | {
     "gradient": (gradient(), (30, 40, 44, 30)),
     "dark": (photo(256, 256) // 8, (30, 39, 42, 33)),
-    "text": (text(), (17, 23.5, 24.5, 17)),  # AVIF at its default gives 22.7
+    "text": (text(), (17, 25.5, 26, 17)),  # AVIF at its default gives 22.7
     "noise": (NOISE, (10, 11, 11, 10)),
 }
 
@@ -75,3 +75,10 @@ def test_pictures_unlike_photographs_have_no_blow_up_or_cast(embedded, name):
         assert psnr(decoded, image) > floor, target
         cast = np.abs(decoded.mean((0, 1)) - image.mean((0, 1))).max()
         assert cast < (9 if floor == floors[0] or "bits_per_token" in target else 3), target
+
+
+@pytest.mark.parametrize("dots", [np.indices((128, 128)).sum(0) % 2, NOISE[..., 0] // 128])
+def test_black_and_white_pixel_patterns_sharpen_with_quality(embedded, dots):
+    image = np.dstack([255 * dots] * 3).astype(np.uint8)
+    low, middle, default = (measure(embedded, image, quality=q)[1] for q in (1, 40, 75))
+    assert low < middle < default and default > 38
