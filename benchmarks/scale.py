@@ -7,7 +7,7 @@ from pathlib import Path
 
 import harness
 
-from bsq_train.report import table
+from bsq_train.evaluation.report import table
 
 # Pillow holds RGB in four bytes a pixel. That one copy is "the pixels themselves".
 CALL = """

@@ -20,10 +20,10 @@ from threadpoolctl import threadpool_limits
 from torch.utils.flop_counter import FlopCounterMode
 
 import bsq
-from bsq_runtime.catalog import Catalog
-from bsq_runtime.sessions import open_gpu
-from bsq_train.report import table
-from bsq_train.weights import load_model
+from bsq_runtime.packs.catalog import Catalog
+from bsq_runtime.networks.sessions import open_gpu
+from bsq_train.evaluation.report import table
+from bsq_train.models.weights import load_model
 
 Row = tuple[object, ...]
 ONE, TWO = (bsq.Client(threads=threads, device="cpu") for threads in (1, 2))

@@ -26,11 +26,11 @@ with (
 
     import bsq
     from bsq_proto.v1 import bsq_pb2, messages
-    from bsq_runtime.catalog import SHIPPED, Catalog
+    from bsq_runtime.packs.catalog import SHIPPED, Catalog
     from bsq_runtime.engine import Engine
     from bsq_runtime.jobs import Job
-    from bsq_runtime.pack import Manifest
-    from bsq_runtime.reading import file_pixels, read_picture
+    from bsq_runtime.packs.pack import Manifest
+    from bsq_runtime.media.reading import file_pixels, read_picture
     from support import file_of, photo, resealed
 
 ENGINE = Engine(Catalog(), 1)

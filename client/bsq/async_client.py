@@ -9,8 +9,9 @@ from functools import cache, partial, wraps
 from os import getpid
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from bsq.call import SCOPE, Scope
 from bsq.client import Client, returned_or_raised
+from bsq.inputs import Unreadable, taken
+from bsq.watch import SCOPE, Scope
 from bsq_runtime.errors import Error
 
 P = ParamSpec("P")
@@ -52,6 +53,7 @@ class AsyncClient:
     decompress = _awaited(Client.decompress)
     compress_tokens = _awaited(Client.compress_tokens)
     decompress_tokens = _awaited(Client.decompress_tokens)
+    verify = _awaited(Client.verify)
     info = _awaited(Client.info)
 
     async def map(
@@ -67,6 +69,8 @@ class AsyncClient:
 
         async def attempt(item: Any) -> Any:
             try:
+                if isinstance(item, Unreadable):
+                    raise item.error
                 return await method(item, **options)
             except Error as error:
                 return returned_or_raised(error, return_errors)
@@ -75,7 +79,7 @@ class AsyncClient:
         pending: deque[asyncio.Task[Any]] = deque()
         try:
             async for item in items if isinstance(items, AsyncIterable) else _each(items):
-                pending.append(asyncio.create_task(attempt(item)))
+                pending.append(asyncio.create_task(attempt(taken(item, method))))
                 if len(pending) >= window:
                     yield await pending.popleft()
             while pending:

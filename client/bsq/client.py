@@ -1,40 +1,45 @@
 """`Client`: the same methods, results and errors, in this process or through a server."""
 
-import io
+import inspect
 import os
 import threading
+import warnings
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-import numpy as np
-from PIL import Image
-
-from bsq.call import SCOPE, Call, Scope
-from bsq.options import Options
-from bsq_runtime.catalog import CODEC, TOKENS
-from bsq_runtime.errors import Error, InvalidArgument, ServiceError
-from bsq_runtime.files import PathLike, read_file, read_stream
-from bsq_runtime.jobs import Info, Job, Operation, Result
-from bsq_runtime.pack import MANIFEST, Pack
-from bsq_runtime.pipeline import Progress
-from bsq_runtime.tiling import map_ahead
+from bsq import checking
+from bsq.inputs import FileLike, ImageLike, Unreadable, as_source, taken
+from bsq.settings import ClientSettings
+from bsq.watch import SCOPE, Scope, Watch
+from bsq_runtime.errors import Error, InvalidArgument, LossWarning, ServiceError
+from bsq_runtime.files import PathLike
+from bsq_runtime.jobs import Info, Job, Progress, Result
+from bsq_runtime.networks.tiling import map_ahead
+from bsq_runtime.options import Operation, Options, declared
+from bsq_runtime.packs.catalog import locate
+from bsq_runtime.packs.pack import Pack
 from bsq_runtime.tokens import Tokens
 
 if TYPE_CHECKING:
     from bsq.embedded import Embedded
     from bsq.remote import Remote
 
-ImageLike = PathLike | bytes | BinaryIO | Image.Image | np.ndarray
-# An image stays a path, so that its file need not be in memory beside its pixels.
-_LOADERS: dict[str, Callable[[PathLike], Any]] = {
-    "detokenize": Tokens.load,
-    "compress_tokens": Tokens.load,
-    "decompress": read_file,
-    "decompress_tokens": read_file,
-}
+F = TypeVar("F", bound=Callable[..., Any])
 _inherited: list[object] = []  # a forked child must neither use nor destroy its parent's threads
+
+
+def _operation(method: F) -> F:
+    """Spell out `**options`, for `help` and for editors."""
+    signature, name = inspect.signature(method), method.__name__
+    *own, rest = signature.parameters.values()
+    options = {key: each for key, each in declared(name).items() if key not in signature.parameters}
+    added = [inspect.Parameter(k, rest.KEYWORD_ONLY, default=getattr(Options, k)) for k in options]
+    lines = "".join(f"\n{key}: {each.help}" for key, each in options.items() if key != "model")
+    method.__doc__ = f"{inspect.getdoc(method)}\n{lines}"
+    vars(method).update(__signature__=signature.replace(parameters=own + added), operation=name)
+    return method
 
 
 class Client:
@@ -48,7 +53,7 @@ class Client:
     clear text beyond this machine only if `insecure`.
     """
 
-    options: Options
+    settings: ClientSettings
     _opened: "Embedded | Remote | None"
     _pid: int
 
@@ -70,70 +75,54 @@ class Client:
         )
         timeout = 600 if timeout is None and servers else timeout
         trust = tls if isinstance(tls, bool) else os.path.abspath(tls)
+        name = locate(model) if model else None
         self.__setstate__(
-            Options(
-                servers, locate(model), threads, device, timeout, retries, token, trust, insecure
-            )
+            ClientSettings(servers, name, threads, device, timeout, retries, token, trust, insecure)
         )
         if device == "cuda":
             self._backend()  # fail now, not at the first call
 
-    def tokenize(
-        self,
-        image: ImageLike,
-        bits_per_token: int | None = None,
-        *,
-        frame: int | None = None,
-        model: PathLike | None = None,
-    ) -> Tokens:
+    @_operation
+    def tokenize(self, image: ImageLike, bits_per_token: int | None = None, **options: Any) -> Tokens:
         """Tokens of the image as a viewer sees it: upright, sRGB, over white. 18 bits by default."""
-        return self.run("tokenize", image, model, bits_per_token=bits_per_token, frame=frame).value
+        return self.run("tokenize", image, bits_per_token=bits_per_token, **options).value
 
-    def detokenize(
-        self, tokens: Tokens | PathLike, *, model: PathLike | None = None
-    ) -> Image.Image:
-        return self.run("detokenize", tokens, model).value
+    @_operation
+    def detokenize(self, tokens: Tokens | FileLike, **options: Any) -> Any:
+        """A PIL image, or with `format` a file's bytes."""
+        return self.run("detokenize", tokens, **options).value
 
-    def compress(
-        self,
-        image: ImageLike,
-        quality: int | None = None,
-        *,
-        size: int | str | None = None,
-        bpp: float | None = None,
-        psnr: float | None = None,
-        bits_per_token: int | None = None,
-        strip: bool = False,
-        frame: int | None = None,
-        model: PathLike | None = None,
-    ) -> bytes:
-        """A .bsq file. Give at most one of `quality` (1 to 100), `size`, `bpp`, `psnr` and `bits_per_token`.
+    @_operation
+    def compress(self, image: ImageLike, quality: int | None = None, **options: Any) -> bytes:
+        """A .bsq file, with the image's alpha, colours and metadata. A `LossWarning` names all else."""
+        return _warned(self.run("compress", image, quality=quality, **options))
 
-        Alpha, the colour profile, EXIF and XMP are kept; `strip` drops the last two.
-        """
-        target: dict[str, Any] = {
-            "quality": quality,
-            "size": size,
-            "bpp": bpp,
-            "psnr": psnr,
-            "bits_per_token": bits_per_token,
-        }
-        return self.run("compress", image, model, strip=bool(strip), frame=frame, **target).value
+    @_operation
+    def decompress(self, data: FileLike, **options: Any) -> Any:
+        """A PIL image with its metadata in `.info`, or with `format` a file's bytes."""
+        return _warned(self.run("decompress", data, **options))
 
-    def decompress(self, data: bytes | PathLike, *, model: PathLike | None = None) -> Image.Image:
-        """The image, with its side parts in `.info`."""
-        return self.run("decompress", data, model).value
-
-    def compress_tokens(self, tokens: Tokens | PathLike, *, model: PathLike | None = None) -> bytes:
+    @_operation
+    def compress_tokens(self, tokens: Tokens | FileLike, **options: Any) -> bytes:
         """A .bsq file that holds exactly these tokens."""
-        return self.run("compress_tokens", tokens, model).value
+        return self.run("compress_tokens", tokens, **options).value
 
-    def decompress_tokens(self, data: bytes | PathLike, *, model: PathLike | None = None) -> Tokens:
-        return self.run("decompress_tokens", data, model).value
+    @_operation
+    def decompress_tokens(self, data: FileLike, **options: Any) -> Tokens:
+        """The tokens in a .bsq file, exactly as they were coded."""
+        return self.run("decompress_tokens", data, **options).value
+
+    def verify(
+        self, data: FileLike, against: ImageLike | None = None, *, frame: int | None = None
+    ) -> float | None:
+        """Decode a .bsq file to its end, or raise. Returns its PSNR `against` the original, if given."""
+        original = None if against is None else as_source("compress", against)
+        return checking.verify(self, as_source("decompress", data), original, frame)
 
     def info(self) -> Info:
         """The version, device, packs and limits of whatever answers this client's calls."""
-        return self._backend().info(Call(self.options.timeout))
+        self.pack_name()
+        return self._backend().info(Watch(self.settings.timeout))
 
     def map(
         self,
@@ -152,6 +141,8 @@ class Client:
 
         def attempt(item: Any) -> Any:
             try:
+                if isinstance(item, Unreadable):
+                    raise item.error
                 return method(item, **options)
             except Error as error:
                 return returned_or_raised(error, return_errors)
@@ -159,7 +150,7 @@ class Client:
         scope, window = Scope(crowded=True), self.window(window)
         with ThreadPoolExecutor(window, initializer=SCOPE.set, initargs=(scope,)) as pool:
             try:
-                yield from map_ahead(pool, attempt, items, 2 * window)
+                yield from map_ahead(pool, attempt, (taken(item, method) for item in items), 2 * window)
             finally:
                 scope.cancel()
 
@@ -170,38 +161,28 @@ class Client:
         return wanted or self._backend().window
 
     def run(
-        self,
-        operation: Operation,
-        source: Any,
-        model: PathLike | None = None,
-        progress: Progress | None = None,
-        **options: Any,
+        self, operation: Operation, source: Any, /, progress: Progress | None = None, **options: Any
     ) -> Result:
-        """What the six methods call. It also reports progress, and returns notes."""
-        call = Call(self.options.timeout, progress)
-        if isinstance(source, str | os.PathLike):
-            source = _LOADERS.get(operation, Path)(source)
-        elif isinstance(source, io.BufferedIOBase):
-            source = read_stream(source)
-        elif isinstance(source, bytearray | memoryview):
-            source = bytes(source)
-        return self._backend().run(Job(operation, source, self.pack_name(model), **options), call)
+        """What the six methods call. It also reports progress, and returns notes and the PSNR."""
+        watch, model = Watch(self.settings.timeout, progress), options.pop("model", None)
+        job = Job(operation, as_source(operation, source), model=self.pack_name(model), **options)
+        return self._backend().run(job, watch)
 
     def pack_name(self, model: PathLike | None = None) -> str | None:
         """What the engine is told of `model`. A folder goes by its pack's id, so no path is sent."""
-        name = locate(model) or self.options.model
+        name = locate(model) if model else self.settings.model
         if name is None or not os.path.isabs(name):
             return name
-        self._backend().add(pack := Pack(Path(name)))
+        self._backend().admit(pack := Pack(Path(name)))
         return pack.id
 
     def _backend(self) -> "Embedded | Remote":
         if self._pid != os.getpid():
             _inherited.append(self._opened)
-            self.__setstate__(self.options)
+            self.__setstate__(self.settings)
         with self._lock:
             if self._opened is None:
-                self._opened = _open(self.options)
+                self._opened = _open(self.settings)
             return self._opened
 
     def close(self) -> None:
@@ -215,11 +196,11 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __getstate__(self) -> Options:
-        return self.options
+    def __getstate__(self) -> ClientSettings:
+        return self.settings
 
-    def __setstate__(self, options: Options) -> None:
-        self.options, self._lock = options, threading.Lock()
+    def __setstate__(self, settings: ClientSettings) -> None:
+        self.settings, self._lock = settings, threading.Lock()
         self._opened, self._pid = None, os.getpid()
 
 
@@ -229,25 +210,17 @@ def returned_or_raised(error: Error, return_errors: bool) -> Error:
     return error
 
 
-def locate(model: PathLike | None) -> str | None:
-    """A folder's absolute path, or else the name or id as given."""
-    if model is None:
-        return None
-    name = os.fspath(model)
-    if (
-        isinstance(model, str)
-        and not os.path.dirname(name)
-        and (name in (TOKENS, CODEC) or not Path(name, MANIFEST).exists())
-    ):
-        return name
-    return os.path.abspath(name)
+def _warned(result: Result) -> Any:
+    for note in result.notes:
+        warnings.warn(note, LossWarning, stacklevel=3)
+    return result.value
 
 
-def _open(options: Options) -> "Embedded | Remote":
-    if options.servers:
+def _open(settings: ClientSettings) -> "Embedded | Remote":
+    if settings.servers:
         from bsq.remote import Remote
 
-        return Remote(options)
+        return Remote(settings)
     from bsq.embedded import Embedded
 
-    return Embedded(options.threads, options.device, options.pack_folders())
+    return Embedded(settings.threads, settings.device)

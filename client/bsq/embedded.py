@@ -1,28 +1,28 @@
 """Calls answered in this process."""
 
-from bsq.call import Call
-from bsq_runtime.catalog import Catalog
+from bsq.watch import Watch
 from bsq_runtime.engine import Engine, describe, usable_cores
 from bsq_runtime.jobs import Info, Job, Result
-from bsq_runtime.pack import Pack
-from bsq_runtime.sessions import open_gpu
+from bsq_runtime.networks.cuda import open_gpu
+from bsq_runtime.packs.catalog import Catalog, user_folders
+from bsq_runtime.packs.pack import Pack
 
 
 class Embedded:
-    def __init__(self, threads: int | None, device: str, folders: list[str]) -> None:
-        self.catalog, self.window = Catalog(folders), threads or min(usable_cores(), 8)
+    def __init__(self, threads: int | None, device: str) -> None:
+        self.catalog, self.window = Catalog(user_folders()), threads or min(usable_cores(), 8)
         self.gpu = open_gpu(device, self.catalog.packs[0])
         self.narrow = Engine(self.catalog, 1, self.gpu)
         self.wide = self.narrow if self.window == 1 else Engine(self.catalog, self.window, self.gpu)
 
-    def add(self, pack: Pack) -> None:
-        self.catalog.add(pack)
+    def admit(self, pack: Pack) -> None:
+        self.catalog.admit(pack)
 
-    def run(self, job: Job, call: Call) -> Result:
-        call.time_left()
-        return (self.narrow if call.scope.crowded else self.wide).run(job, call.report)
+    def run(self, job: Job, watch: Watch) -> Result:
+        watch.time_left()
+        return (self.narrow if watch.scope.crowded else self.wide).run(job, watch.report)
 
-    def info(self, call: Call) -> Info:
+    def info(self, watch: Watch) -> Info:
         return describe(self.catalog, "cuda" if self.gpu else "cpu")
 
     def close(self) -> None:

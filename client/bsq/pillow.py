@@ -4,17 +4,20 @@ import bsq.pillow
 Image.open("a.bsq").save("b.bsq", quality=60)
 """
 
+from collections.abc import Callable
 from typing import IO, Any
 
 from PIL import Image, ImageFile
 
 from bsq.client import Client
-from bsq_runtime import metadata
-from bsq_runtime.container import HEADER_BYTES, MAGIC, read_header
 from bsq_runtime.errors import Error
+from bsq_runtime.formats.container import HEADER_BYTES, read_header
+from bsq_runtime.formats.contents import MAGIC
+from bsq_runtime.media import parts
+from bsq_runtime.media.pil_images import copy_of
+from bsq_runtime.options import declared
 
 client = Client()  # replace it to use a server, or a pack of your own
-_OPTIONS = ("quality", "size", "bpp", "psnr", "bits_per_token", "strip", "model")
 
 
 class PillowError(Error, OSError):
@@ -33,14 +36,23 @@ class BsqImageFile(ImageFile.ImageFile):
         self._size, self._mode = header.size, header.mode
         self.tile = [ImageFile._Tile("bsq", (0, 0, *self.size))]
 
+    def _decoded(self, method: Callable[[bytes], Any]) -> Any:
+        assert self.fp
+        self.fp.seek(0)
+        try:
+            return method(self.fp.read())
+        except Error as error:
+            raise PillowError(error) from error
+
+    def verify(self) -> None:
+        if self.tile:
+            self._decoded(client.verify)
+        super().verify()
+
     def load(self) -> Any:
         if self.tile:
             assert self.fp
-            self.fp.seek(0)
-            try:
-                image = client.decompress(self.fp.read())
-            except Error as error:
-                raise PillowError(error) from error
+            image = self._decoded(client.decompress)
             self.im, self.info, self.tile = image.im, image.info | self.info, []
             if self._exclusive_fp:
                 self.fp.close()
@@ -53,15 +65,12 @@ class BsqImageFile(ImageFile.ImageFile):
 
 
 def _save(image: Image.Image, file: IO[bytes], name: str | bytes) -> None:
-    """As `Client.compress`. `icc_profile=`, `exif=` and `xmp=` replace the image's own."""
-    given = {key: image.encoderinfo[key] for key in metadata.NAMES if key in image.encoderinfo}
-    plain = image._new(image.im)  # the current frame alone, with its own copy of `info`
-    plain.info |= {
-        key: value.tobytes() if isinstance(value, Image.Exif) else value
-        for key, value in given.items()
-    }
-    options = {key: image.encoderinfo[key] for key in _OPTIONS if key in image.encoderinfo}
-    file.write(client.compress(plain, **options))
+    """As `Client.compress`. `icc_profile=`, `exif=`, `dpi=` and the like replace the image's own."""
+    given, plain = image.encoderinfo, copy_of(image)
+    for key in given.keys() & set(parts.NAMES):
+        value = given[key].encode() if isinstance(given[key], str) else given[key]
+        plain.info[key] = value.tobytes() if isinstance(value, Image.Exif) else value
+    file.write(client.compress(plain, **{k: given[k] for k in given.keys() & declared("compress")}))
 
 
 Image.register_open("BSQ", BsqImageFile, lambda prefix: prefix.startswith(MAGIC))

@@ -1,5 +1,8 @@
 """Every failure that a caller can cause. The same class is raised embedded and remote."""
 
+from importlib import import_module
+from typing import Any
+
 
 class Error(Exception):
     """The base of all bsq errors. Its message is one line, meant for the user."""
@@ -59,6 +62,20 @@ class DeadlineExceeded(ServiceError):
 
 class Cancelled(ServiceError):
     """The caller gave up on the call."""
+
+
+class LossWarning(UserWarning):
+    """Something in a file could not be kept: its depth, its HDR, a motion photo's video."""
+
+
+def needed(module: str, purpose: str) -> Any:
+    """A module that only running the models needs, so that a plain client can do without it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise DeviceError(
+            f"{purpose} needs {module}: install bsq-codec with the [cpu] or [gpu] extra"
+        ) from error
 
 
 def one_line(text: object) -> str:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from bsq_runtime.errors import FileError
 from bsq_runtime.limits import MAX_FILE_BYTES, check_bytes
@@ -39,12 +39,18 @@ def _reading(path: PathLike) -> Iterator[None]:
         raise FileError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
 
 
-def read_stream(stream: BinaryIO | io.BufferedIOBase) -> bytes:
-    """All of a pipe, whose length is not known beforehand."""
-    chunks, size = [], 0
-    while chunk := stream.read(2**20):
-        chunks.append(chunk)
-        check_bytes("the input", size := size + len(chunk), MAX_FILE_BYTES)
+def read_stream(stream: Any) -> bytes:
+    """The rest of any binary file object. One that has just been written is read from its start."""
+    chunks, count = [], 0
+    with _reading("the open file"):
+        if getattr(stream, "seekable", bool)():
+            here = stream.tell()
+            stream.seek(here if stream.read(1) else 0)
+        while chunk := stream.read(2**20):
+            if isinstance(chunk, str):
+                raise ValueError("it was opened as text, not with 'rb'")
+            chunks.append(chunk)
+            check_bytes("the input", count := count + len(chunk), MAX_FILE_BYTES)
     return b"".join(chunks)
 
 
@@ -54,9 +60,14 @@ def refuse_existing(path: Path) -> None:
 
 
 @contextmanager
-def write_atomically(path: PathLike, force: bool = False, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """A file that takes its name only when whole. `mode` is its permissions, before the umask."""
-    path = Path(path)
+def write_atomically(
+    path: PathLike, force: bool = False, like: os.stat_result | None = None
+) -> Iterator[BinaryIO]:
+    """A file that takes its name only when whole and on disk.
+
+    It has the modification time of the file that it is `like`, and is no more open to others.
+    """
+    path, mode = Path(path), like.st_mode & 0o666 | 0o600 if like else 0o666
     partial = path.parent / f".{os.urandom(8).hex()}.partial"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -65,6 +76,10 @@ def write_atomically(path: PathLike, force: bool = False, mode: int = 0o666) -> 
                 partial, "x+b", opener=lambda name, flags: os.open(name, flags, mode)
             ) as file:
                 yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if like:
+                os.utime(partial, ns=(like.st_atime_ns, like.st_mtime_ns))
             if not force:
                 refuse_existing(path)
             partial.replace(path)

@@ -5,7 +5,7 @@ from bsq_runtime.errors import InvalidArgument, TooLarge
 MAX_PIXELS = 2**28  # 268 megapixels
 MAX_SIDE = 65_535
 MAX_FILE_BYTES = 2_000_000_000  # just under what one protobuf message holds
-MAX_PART_BYTES = 2**24  # each of the colour profile, EXIF and XMP
+MAX_PART_BYTES = 2**24  # each of the colour profile, EXIF, XMP and the other side parts
 
 
 def check_size(width: int, height: int) -> None:

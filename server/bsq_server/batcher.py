@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bsq_runtime.pack import Pack
-from bsq_runtime.sessions import Arrays, Runner
+from bsq_runtime.packs.pack import Pack
+from bsq_runtime.networks.sessions import Arrays, Runner
 from bsq_server import metrics
 
 

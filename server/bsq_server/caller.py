@@ -9,7 +9,7 @@ import grpc
 from bsq_proto.v1 import bsq_pb2 as pb
 from bsq_proto.v1 import status
 from bsq_runtime.errors import Busy, Cancelled, Error
-from bsq_runtime.pipeline import Progress
+from bsq_runtime.stills.pipeline import Progress
 from bsq_server import metrics
 from bsq_server.lane import Task
 from bsq_server.pool import Pool

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any
 
-from bsq_runtime.catalog import Catalog
+from bsq_runtime.packs.catalog import Catalog
 from bsq_runtime.errors import Busy, Cancelled, Error, ServiceError
-from bsq_runtime.pipeline import Progress
-from bsq_runtime.sessions import Runner
+from bsq_runtime.stills.pipeline import Progress
+from bsq_runtime.networks.sessions import Runner
 from bsq_server import metrics, worker
 
 log = logging.getLogger("bsq")

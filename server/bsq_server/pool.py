@@ -6,11 +6,11 @@ import numpy as np
 
 from bsq_proto.v1 import bsq_pb2 as pb
 from bsq_proto.v1 import messages
-from bsq_runtime.catalog import Catalog
-from bsq_runtime.container import read_header
+from bsq_runtime.packs.catalog import Catalog
+from bsq_runtime.formats.container import read_header
 from bsq_runtime.jobs import Job
 from bsq_runtime.limits import MAX_PIXELS, check_size
-from bsq_runtime.reading import file_pixels, read_picture
+from bsq_runtime.media.reading import file_pixels, read_picture
 from bsq_server.batcher import Batcher
 from bsq_server.lane import Lane, Task, Worker
 from bsq_server.settings import Settings

@@ -13,11 +13,11 @@ from grpc_reflection.v1alpha import reflection
 
 from bsq_proto.v1 import addresses, messages
 from bsq_runtime import VERSION
-from bsq_runtime.catalog import Catalog
+from bsq_runtime.packs.catalog import Catalog
 from bsq_runtime.engine import describe
 from bsq_runtime.errors import InvalidArgument
 from bsq_runtime.files import read_file
-from bsq_runtime.sessions import open_gpu
+from bsq_runtime.networks.sessions import open_gpu
 from bsq_server import metrics
 from bsq_server.auth import RequireToken
 from bsq_server.batcher import Batcher

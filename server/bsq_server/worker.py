@@ -14,11 +14,11 @@ from typing import Any
 
 from bsq_proto.v1 import bsq_pb2 as pb
 from bsq_proto.v1 import messages
-from bsq_runtime.catalog import Catalog
+from bsq_runtime.packs.catalog import Catalog
 from bsq_runtime.engine import Engine
 from bsq_runtime.errors import Error, ServiceError
-from bsq_runtime.pack import Pack
-from bsq_runtime.sessions import Arrays
+from bsq_runtime.packs.pack import Pack
+from bsq_runtime.networks.sessions import Arrays
 
 
 class _Line:

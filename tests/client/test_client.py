@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import bsq
-from bsq_runtime.sessions import Sessions
+from bsq_runtime.networks.sessions import Sessions
 from support import file_of, photo, psnr, resealed
 
 

@@ -21,7 +21,7 @@ from PIL import Image
 import bsq
 from bsq import dataset
 from bsq.dataset.worker import fit
-from bsq_runtime.reading import read_picture
+from bsq_runtime.media.reading import read_picture
 from support import BIN, ROOT, command, eventually, file_of, photo
 
 os.environ |= {

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 import bsq
-from bsq_runtime.writing import image_file
+from bsq_runtime.media.writing import image_file
 from support import photo
 
 client, exif = bsq.Client(device="cpu"), Image.Exif()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import bsq
 import parsers
-from bsq_runtime.container import Container, Record, deflate
+from bsq_runtime.formats.container import Container, Record, deflate
 from support import file_of, photo, resealed
 
 

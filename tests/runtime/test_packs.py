@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 import bsq
-from bsq_runtime.catalog import SHIPPED, Catalog
-from bsq_runtime.pack import Pack
+from bsq_runtime.packs.catalog import SHIPPED, Catalog
+from bsq_runtime.packs.pack import Pack
 from support import photo
 
 

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import bsq
-from bsq_runtime import prior
-from bsq_runtime.catalog import Catalog
-from bsq_runtime.coder import Tables
-from bsq_runtime.container import Container
-from bsq_runtime.passes import passes
-from bsq_runtime.sessions import Sessions
+from bsq_runtime.entropy import prior
+from bsq_runtime.packs.catalog import Catalog
+from bsq_runtime.entropy.coder import Tables
+from bsq_runtime.formats.container import Container
+from bsq_runtime.entropy.passes import passes
+from bsq_runtime.networks.sessions import Sessions
 from runtime.integer_prior import IntegerPrior
 from support import photo, psnr
 

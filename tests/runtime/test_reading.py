@@ -8,8 +8,8 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 
 import bsq
-from bsq_runtime.reading import read_picture
-from bsq_runtime.writing import image_file
+from bsq_runtime.media.reading import read_picture
+from bsq_runtime.media.writing import image_file
 from support import file_of, photo, psnr, shared
 
 PHOTO = Image.fromarray(photo(96, 64))

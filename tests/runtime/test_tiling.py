@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bsq_runtime.catalog import Catalog
-from bsq_runtime.sessions import Sessions
-from bsq_runtime.tiling import cut, windows
+from bsq_runtime.packs.catalog import Catalog
+from bsq_runtime.networks.sessions import Sessions
+from bsq_runtime.networks.tiling import cut, windows
 from support import photo
 
 

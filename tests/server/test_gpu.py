@@ -9,11 +9,11 @@ import pytest
 
 import bsq
 from bsq_proto.v1 import bsq_pb2, messages
-from bsq_runtime.catalog import Catalog
+from bsq_runtime.packs.catalog import Catalog
 from bsq_runtime.engine import Engine
 from bsq_runtime.jobs import Job
-from bsq_runtime.reading import read_picture
-from bsq_runtime.sessions import Sessions, in_half_precision, open_gpu
+from bsq_runtime.media.reading import read_picture
+from bsq_runtime.networks.sessions import Sessions, in_half_precision, open_gpu
 from bsq_server.batcher import Batcher
 from bsq_server.lane import Task
 from bsq_server.pool import Pool

@@ -5,7 +5,7 @@ import pytest
 import trustme
 
 import bsq
-from bsq_runtime.catalog import SHIPPED
+from bsq_runtime.packs.catalog import SHIPPED
 from bsq_server.settings import read_settings
 from support import Server, command, photo
 

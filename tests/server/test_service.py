@@ -14,7 +14,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from bsq_proto.v1 import bsq_pb2 as pb
-from bsq_runtime.catalog import SHIPPED
+from bsq_runtime.packs.catalog import SHIPPED
 from support import command, eventually, file_of, photo
 
 PATH = "/bsq_proto.v1.BsqService/"

@@ -9,10 +9,10 @@ from PIL import Image, ImageFilter
 from pytorch_msssim import ms_ssim
 
 import bsq
-from bsq_train.curves import Point, bd_rate
-from bsq_train.data import as_images
-from bsq_train.losses import Objective, structural_error
-from bsq_train.lpips import Lpips
+from bsq_train.evaluation.curves import Point, bd_rate
+from bsq_train.training.data import as_images
+from bsq_train.training.losses import Objective, structural_error
+from bsq_train.training.lpips import Lpips
 from support import BIN, Server, command, eventually, photo, psnr
 
 

@@ -5,14 +5,14 @@ import pytest
 import torch
 
 import bsq
-from bsq_runtime.container import Container
-from bsq_runtime.pack import Pack
-from bsq_runtime.sessions import Sessions
-from bsq_train.data import as_images, as_pixels
-from bsq_train.exact import ExactDense
-from bsq_train.export import example_inputs, export
-from bsq_train.prior import Dense
-from bsq_train.weights import deepen, load_model, save_model
+from bsq_runtime.formats.container import Container
+from bsq_runtime.packs.pack import Pack
+from bsq_runtime.networks.sessions import Sessions
+from bsq_train.training.data import as_images, as_pixels
+from bsq_train.priors.exact import ExactDense
+from bsq_train.export.pack import example_inputs, export
+from bsq_train.priors.network import Dense
+from bsq_train.models.weights import deepen, load_model, save_model
 from support import photo, psnr
 
 TILES = torch.from_numpy(np.stack([photo(384, 384), photo(768, 384)[:, 300:684].copy()]))

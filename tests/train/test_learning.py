@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from bsq_train import synthetic
-from bsq_train.basis import sparse_rotation, start_linear_paths
-from bsq_train.data import as_images
-from bsq_train.losses import Objective
-from bsq_train.model import Config, build
+from bsq_train.training import synthetic
+from bsq_train.backbones.basis import sparse_rotation, start_linear_paths
+from bsq_train.training.data import as_images
+from bsq_train.training.losses import Objective
+from bsq_train.models.base import Config, build
 from support import photo
 
 

@@ -3,13 +3,13 @@
 import argparse
 
 from bsq import dataset
-from bsq.cli.main import job_options, say
+from bsq.cli.progress import say
 from bsq.client import Client
 
 
 def run(client: Client, arguments: argparse.Namespace) -> int:
-    names = ("resize", "crop", "image_column", "cluster", "workers", "coded")
-    options = job_options(arguments) | {
+    names = ("resize", "crop", "image_column", "cluster", "workers", "coded", "mirror")
+    options = arguments.options.given() | {
         name: getattr(arguments, name) for name in names if name in arguments
     }
     summary = getattr(dataset, arguments.operation)(

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from contextlib import suppress
 from dataclasses import asdict
@@ -9,8 +10,9 @@ from typing import Any
 
 from bsq.cli.paths import PIPE
 from bsq.client import Client
-from bsq_runtime.catalog import Catalog
-from bsq_runtime.container import VERSION, Container
+from bsq_runtime.packs.catalog import Catalog, user_folders
+from bsq_runtime.formats import container
+from bsq_runtime.formats.contents import ChunkType
 from bsq_runtime.errors import DamagedFile, UnknownPack, one_line
 from bsq_runtime.files import read_file, read_stream
 from bsq_runtime.tokens import Tokens
@@ -24,11 +26,8 @@ def run(client: Client, arguments: argparse.Namespace) -> int:
             read_stream(sys.stdin.buffer) if arguments.file == PIPE else read_file(arguments.file)
         )
         try:
-            facts = (
-                _token_file(data)
-                if data.startswith(b"PK")
-                else _bsq_file(data, Catalog(client.options.pack_folders()))
-            )
+            is_archive = data.startswith(b"PK")
+            facts = _token_file(data) if is_archive else _bsq_file(data, client.settings.model)
         except DamagedFile as error:
             raise DamagedFile(f"{arguments.file}: {error}") from error
     if arguments.json:
@@ -45,31 +44,27 @@ def run(client: Client, arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _bsq_file(data: bytes, catalog: Catalog) -> dict[str, Any]:
-    file = Container.parse(data)
-    width, height = file.size
-    facts: dict[str, Any] = {
-        "format": VERSION,
-        "width": width,
-        "height": height,
-        "mode": file.mode,
-        "pack": file.pack,
-    }
-    facts |= {"pack_name": "not installed here", "setting": file.setting}
+def _bsq_file(data: bytes, model: str | None) -> dict[str, Any]:
+    file, catalog = container.read(data), Catalog(user_folders())
+    header, (width, height) = file.header, file.header.size
+    facts: dict[str, Any] = {"format": header.version, "width": width, "height": height}
+    facts |= {"mode": header.mode, "pack": header.pack, "pack_name": "not installed here"}
+    facts["setting"] = header.setting
     with suppress(UnknownPack, IndexError):
-        pack = catalog.with_id(file.pack)
+        if model and os.path.isabs(model):
+            catalog.open(model)
+        pack = catalog.for_file(header.pack)
         facts["pack_name"] = pack.name
-        if pack.stages == 1:
-            facts["bits_per_token"] = pack.manifest.channels[file.setting]
-        else:
-            facts["quality"] = round(pack.quality_of(file.setting), 2)
-    parts = {"tokens": sum(len(record.stream) for record in file.records)}
-    if file.mode.endswith("A"):
-        parts["alpha"] = sum(len(record.alpha) for record in file.records)
+        if file.token_bytes():
+            facts[pack.kind.target] = pack.kind.target_of(pack.manifest.channels, header.setting)
+    parts = {"tokens": file.token_bytes()}
+    for type in (ChunkType.LOSSLESS, ChunkType.ALPHA):
+        if chunks := file.of_type(type):
+            parts[type.name.lower()] = sum(map(len, chunks))
     parts |= {name: len(part) for name, part in file.parts.items()}
     parts["framing"] = len(data) - sum(parts.values())
     return facts | {
-        "tiles": len(file.records),
+        "tiles": header.tile_count,
         "bytes": len(data),
         "bpp": round(8 * len(data) / (width * height), 4),
         "parts": parts,
@@ -78,8 +73,10 @@ def _bsq_file(data: bytes, catalog: Catalog) -> dict[str, Any]:
 
 def _token_file(data: bytes) -> dict[str, Any]:
     tokens = Tokens.from_bytes(data)
-    (width, height), (rows, columns) = tokens.size or (None, None), tokens.shape
+    (width, height), (rows, columns) = tokens.size or (None, None), tokens.shape[-2:]
     facts = {"width": width, "height": height, "rows": rows, "columns": columns}
+    facts |= {"frames": tokens.frames} if tokens.frames else {}
+    facts |= {"scales": len(tokens.scales)} if tokens.coarser else {}
     return facts | {
         "bits_per_token": tokens.bits_per_token,
         "tokenizer": tokens.tokenizer,

@@ -1,10 +1,16 @@
-"""A progress bar that appears on a terminal once work has taken a moment."""
+"""Standard error: lines, and a bar that appears on a terminal once work has taken a moment."""
 
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
-from bsq.cli.main import say
+from bsq_runtime.errors import one_line
+
+
+def say(text: object) -> None:
+    with suppress(OSError):  # the terminal has hung up
+        print(one_line(text), file=sys.stderr)
 
 
 class Bar:

@@ -1,4 +1,4 @@
-"""`bsq stats`: the health of a code, from images, token files or a dataset."""
+"""`bsq stats`: how well a code uses its vocabulary, from images, token files or a dataset."""
 
 import argparse
 import json
@@ -9,15 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
-from bsq.cli.main import say
-from bsq.cli.paths import walk
+from bsq.cli.progress import say
 from bsq.client import Client
-from bsq_runtime import health
-from bsq_runtime.container import MAGIC, Container
+from bsq_runtime import code_usage
+from bsq_runtime.formats import container
+from bsq_runtime.formats.contents import MAGIC
 from bsq_runtime.errors import Error, InvalidArgument, UnknownPack
 from bsq_runtime.files import read_file, refuse_existing, write_atomically
-from bsq_runtime.reading import is_image_name
+from bsq_runtime.media.reading import is_image_name
+from bsq_runtime.packs.kinds import RESIDUAL, kind_of
 from bsq_runtime.tokens import Tokens
+from bsq_runtime.walking import walk
 
 
 def run(client: Client, arguments: argparse.Namespace) -> int:
@@ -29,16 +31,14 @@ def run(client: Client, arguments: argparse.Namespace) -> int:
             tokens = (
                 source if isinstance(source, Tokens) else _tokens_of(client, source, arguments.bits)
             )
-            if tokens.stages > 1:
+            if kind_of(tokens) is RESIDUAL:
                 raise InvalidArgument(
                     "it holds the codec's residual tokens, which have no vocabulary"
                 )
         except Error as error:
             raise type(error)(f"{source}: {error}") from error
         try:
-            return tokens, sum(
-                len(r.stream) for r in Container.parse(client.compress_tokens(tokens)).records
-            )
+            return tokens, container.read(client.compress_tokens(tokens)).token_bytes()
         except (UnknownPack, InvalidArgument):
             return tokens, None  # made by some other tokenizer, so no prior of ours applies
 
@@ -54,12 +54,12 @@ def run(client: Client, arguments: argparse.Namespace) -> int:
             raise InvalidArgument("the inputs mix tokens of different lengths or tokenizers")
         ids.append(tokens.ids.ravel())
         sizes.append(size)
-        if (count := count + len(ids[-1])) >= health.MAX_SAMPLE:
+        if (count := count + len(ids[-1])) >= code_usage.MAX_SAMPLE:
             say(f"bsq: measuring the first {count:,} tokens")
             break
     if not ids:
         raise InvalidArgument("found no tokens to measure")
-    result = health.measure(np.concatenate(ids), kinds.pop()[0])
+    result = code_usage.measure(np.concatenate(ids), kinds.pop()[0])
     coded = None if None in sizes else 8 * sum(sizes) / count
     print(
         json.dumps(asdict(result) | {"coded_bits_per_token": coded})
@@ -78,9 +78,10 @@ def _sources(client: Client, inputs: list[str]) -> Iterator[str | Tokens]:
 
             yield from Reader(given, client).tokens()
         elif os.path.isdir(given):
-            yield from walk(
-                given, lambda name: is_image_name(name) or name.lower().endswith(".npz")
-            )
+            for found in walk(given):
+                wanted = is_image_name(found.name) or found.name.lower().endswith(".npz")
+                if found.problem or (wanted and not found.skipped):
+                    yield found.path
         else:
             yield given
 
@@ -92,7 +93,7 @@ def _tokens_of(client: Client, path: str, bits: int | None) -> Tokens:
     return client.decompress_tokens(data) if data.startswith(MAGIC) else client.tokenize(data, bits)
 
 
-def _table(result: health.Health, coded: float | None) -> str:
+def _table(result: code_usage.Usage, coded: float | None) -> str:
     largest = np.abs(np.triu(result.correlation, 1)).max()
     rows = {
         "tokens": f"{result.tokens:,} of {result.bits_per_token} bits",
@@ -108,7 +109,7 @@ def _table(result: health.Health, coded: float | None) -> str:
     )
 
 
-def _plot(result: health.Health, path: str, force: bool) -> None:
+def _plot(result: code_usage.Usage, path: str, force: bool) -> None:
     try:
         from matplotlib.figure import Figure
     except ImportError as error:

@@ -10,7 +10,7 @@ from bsq.dataset.samples import SIDECARS, Listing, Sample, Unit, as_text
 from bsq.dataset.storage import Place, failing_as
 from bsq_runtime.errors import Error
 from bsq_runtime.limits import check_bytes
-from bsq_runtime.reading import is_image_name
+from bsq_runtime.media.reading import is_image_name
 
 FILES_IN_UNIT, BYTES_IN_UNIT = 500, 100_000_000
 

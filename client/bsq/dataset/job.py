@@ -18,7 +18,7 @@ from bsq.dataset.sources import Source, open_source
 from bsq.dataset.storage import Place
 from bsq.dataset.worker import Worker
 from bsq_runtime import errors
-from bsq_runtime.catalog import default_pack
+from bsq_runtime.packs.catalog import default_pack
 from bsq_runtime.files import PathLike
 from bsq_runtime.jobs import Job, Operation
 from bsq_runtime.limits import MAX_SIDE

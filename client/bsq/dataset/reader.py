@@ -11,10 +11,10 @@ from bsq.dataset import shards
 from bsq.dataset.samples import SIDECARS
 from bsq.dataset.storage import Place
 from bsq.dataset.tars import OTHER
-from bsq_runtime.colour import as_viewed
+from bsq_runtime.media.colour import as_viewed
 from bsq_runtime.errors import FileError, InvalidArgument
 from bsq_runtime.files import PathLike
-from bsq_runtime.reading import read_picture
+from bsq_runtime.media.reading import read_picture
 from bsq_runtime.tokens import Tokens
 
 

@@ -8,7 +8,7 @@ from bsq.dataset.samples import Listing
 from bsq.dataset.storage import Place
 from bsq.dataset.tars import Tars
 from bsq_runtime.errors import FileError, InvalidArgument
-from bsq_runtime.reading import is_image_name
+from bsq_runtime.media.reading import is_image_name
 
 Source = Folder | Tars | Parquet
 

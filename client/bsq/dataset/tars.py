@@ -16,7 +16,7 @@ from bsq.dataset.samples import SIDECARS, Listing, Sample, Unit, as_text
 from bsq.dataset.storage import Place
 from bsq_runtime.errors import BadImage, Error, FileError
 from bsq_runtime.limits import check_bytes
-from bsq_runtime.reading import is_image_name
+from bsq_runtime.media.reading import is_image_name
 
 Members = dict[str, bytes]
 OTHER = "other_files"  # a sample's members that have no column of their own

@@ -13,10 +13,10 @@ from bsq.dataset.samples import Sample
 from bsq.dataset.sources import Source
 from bsq.dataset.storage import Place
 from bsq_runtime import errors
-from bsq_runtime.container import read_header
+from bsq_runtime.formats.container import read_header
 from bsq_runtime.limits import check_size
-from bsq_runtime.picture import Picture
-from bsq_runtime.reading import read_picture
+from bsq_runtime.media.picture import Picture
+from bsq_runtime.media.reading import read_picture
 
 Row = dict[str, Any]
 _NOT_THE_IMAGE = (errors.UnknownPack, errors.DeviceError, errors.Unauthenticated)

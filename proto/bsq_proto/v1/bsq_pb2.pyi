@@ -15,7 +15,7 @@ class Image(_message.Message):
     def __init__(self, file: _Optional[bytes] = ..., pixels: _Optional[_Union[Pixels, _Mapping]] = ...) -> None: ...
 
 class Pixels(_message.Message):
-    __slots__ = ("width", "height", "channels", "data", "icc_profile", "png_colour", "exif", "xmp")
+    __slots__ = ("width", "height", "channels", "data", "icc_profile", "png_colour", "exif", "xmp", "iptc", "comment", "text", "dpi")
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
     CHANNELS_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,10 @@ class Pixels(_message.Message):
     PNG_COLOUR_FIELD_NUMBER: _ClassVar[int]
     EXIF_FIELD_NUMBER: _ClassVar[int]
     XMP_FIELD_NUMBER: _ClassVar[int]
+    IPTC_FIELD_NUMBER: _ClassVar[int]
+    COMMENT_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    DPI_FIELD_NUMBER: _ClassVar[int]
     width: int
     height: int
     channels: int
@@ -32,10 +36,14 @@ class Pixels(_message.Message):
     png_colour: bytes
     exif: bytes
     xmp: bytes
-    def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., channels: _Optional[int] = ..., data: _Optional[bytes] = ..., icc_profile: _Optional[bytes] = ..., png_colour: _Optional[bytes] = ..., exif: _Optional[bytes] = ..., xmp: _Optional[bytes] = ...) -> None: ...
+    iptc: bytes
+    comment: bytes
+    text: bytes
+    dpi: bytes
+    def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., channels: _Optional[int] = ..., data: _Optional[bytes] = ..., icc_profile: _Optional[bytes] = ..., png_colour: _Optional[bytes] = ..., exif: _Optional[bytes] = ..., xmp: _Optional[bytes] = ..., iptc: _Optional[bytes] = ..., comment: _Optional[bytes] = ..., text: _Optional[bytes] = ..., dpi: _Optional[bytes] = ...) -> None: ...
 
 class Tokens(_message.Message):
-    __slots__ = ("rows", "columns", "channels", "data", "width", "height", "tokenizer", "stages", "setting")
+    __slots__ = ("rows", "columns", "channels", "data", "width", "height", "tokenizer", "stages", "setting", "frames", "coarser")
     ROWS_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     CHANNELS_FIELD_NUMBER: _ClassVar[int]
@@ -45,6 +53,8 @@ class Tokens(_message.Message):
     TOKENIZER_FIELD_NUMBER: _ClassVar[int]
     STAGES_FIELD_NUMBER: _ClassVar[int]
     SETTING_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    COARSER_FIELD_NUMBER: _ClassVar[int]
     rows: int
     columns: int
     channels: int
@@ -54,7 +64,9 @@ class Tokens(_message.Message):
     tokenizer: str
     stages: int
     setting: int
-    def __init__(self, rows: _Optional[int] = ..., columns: _Optional[int] = ..., channels: _Optional[int] = ..., data: _Optional[bytes] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., tokenizer: _Optional[str] = ..., stages: _Optional[int] = ..., setting: _Optional[int] = ...) -> None: ...
+    frames: int
+    coarser: _containers.RepeatedCompositeFieldContainer[Tokens]
+    def __init__(self, rows: _Optional[int] = ..., columns: _Optional[int] = ..., channels: _Optional[int] = ..., data: _Optional[bytes] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., tokenizer: _Optional[str] = ..., stages: _Optional[int] = ..., setting: _Optional[int] = ..., frames: _Optional[int] = ..., coarser: _Optional[_Iterable[_Union[Tokens, _Mapping]]] = ...) -> None: ...
 
 class TokenizeRequest(_message.Message):
     __slots__ = ("image", "model", "bits_per_token", "frame")
@@ -77,14 +89,16 @@ class TokenizeResponse(_message.Message):
     def __init__(self, tokens: _Optional[_Union[Tokens, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class DetokenizeRequest(_message.Message):
-    __slots__ = ("tokens", "model", "format")
+    __slots__ = ("tokens", "model", "quality", "format")
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    QUALITY_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     tokens: Tokens
     model: str
+    quality: int
     format: str
-    def __init__(self, tokens: _Optional[_Union[Tokens, _Mapping]] = ..., model: _Optional[str] = ..., format: _Optional[str] = ...) -> None: ...
+    def __init__(self, tokens: _Optional[_Union[Tokens, _Mapping]] = ..., model: _Optional[str] = ..., quality: _Optional[int] = ..., format: _Optional[str] = ...) -> None: ...
 
 class DetokenizeResponse(_message.Message):
     __slots__ = ("image",)
@@ -93,48 +107,64 @@ class DetokenizeResponse(_message.Message):
     def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ...) -> None: ...
 
 class CompressRequest(_message.Message):
-    __slots__ = ("image", "model", "quality", "bits_per_token", "size", "bpp", "psnr", "strip", "frame")
+    __slots__ = ("image", "model", "strip", "frame", "measure", "quality", "bits_per_token", "size", "bpp", "psnr", "lossless")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    STRIP_FIELD_NUMBER: _ClassVar[int]
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    MEASURE_FIELD_NUMBER: _ClassVar[int]
     QUALITY_FIELD_NUMBER: _ClassVar[int]
     BITS_PER_TOKEN_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     BPP_FIELD_NUMBER: _ClassVar[int]
     PSNR_FIELD_NUMBER: _ClassVar[int]
-    STRIP_FIELD_NUMBER: _ClassVar[int]
-    FRAME_FIELD_NUMBER: _ClassVar[int]
+    LOSSLESS_FIELD_NUMBER: _ClassVar[int]
     image: Image
     model: str
+    strip: bool
+    frame: int
+    measure: bool
     quality: int
     bits_per_token: int
     size: int
     bpp: float
     psnr: float
-    strip: bool
-    frame: int
-    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., model: _Optional[str] = ..., quality: _Optional[int] = ..., bits_per_token: _Optional[int] = ..., size: _Optional[int] = ..., bpp: _Optional[float] = ..., psnr: _Optional[float] = ..., strip: bool = ..., frame: _Optional[int] = ...) -> None: ...
+    lossless: bool
+    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., model: _Optional[str] = ..., strip: bool = ..., frame: _Optional[int] = ..., measure: bool = ..., quality: _Optional[int] = ..., bits_per_token: _Optional[int] = ..., size: _Optional[int] = ..., bpp: _Optional[float] = ..., psnr: _Optional[float] = ..., lossless: bool = ...) -> None: ...
 
 class CompressResponse(_message.Message):
-    __slots__ = ("data", "notes")
+    __slots__ = ("data", "notes", "psnr")
     DATA_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
+    PSNR_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     notes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, data: _Optional[bytes] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+    psnr: float
+    def __init__(self, data: _Optional[bytes] = ..., notes: _Optional[_Iterable[str]] = ..., psnr: _Optional[float] = ...) -> None: ...
 
 class DecompressRequest(_message.Message):
-    __slots__ = ("data", "format")
+    __slots__ = ("data", "model", "quality", "format", "box", "max_side")
     DATA_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    QUALITY_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
+    BOX_FIELD_NUMBER: _ClassVar[int]
+    MAX_SIDE_FIELD_NUMBER: _ClassVar[int]
     data: bytes
+    model: str
+    quality: int
     format: str
-    def __init__(self, data: _Optional[bytes] = ..., format: _Optional[str] = ...) -> None: ...
+    box: _containers.RepeatedScalarFieldContainer[int]
+    max_side: int
+    def __init__(self, data: _Optional[bytes] = ..., model: _Optional[str] = ..., quality: _Optional[int] = ..., format: _Optional[str] = ..., box: _Optional[_Iterable[int]] = ..., max_side: _Optional[int] = ...) -> None: ...
 
 class DecompressResponse(_message.Message):
-    __slots__ = ("image",)
+    __slots__ = ("image", "notes")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
     image: Image
-    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ...) -> None: ...
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CompressTokensRequest(_message.Message):
     __slots__ = ("tokens", "model")
@@ -151,10 +181,12 @@ class CompressTokensResponse(_message.Message):
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
 
 class DecompressTokensRequest(_message.Message):
-    __slots__ = ("data",)
+    __slots__ = ("data", "model")
     DATA_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     data: bytes
-    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+    model: str
+    def __init__(self, data: _Optional[bytes] = ..., model: _Optional[str] = ...) -> None: ...
 
 class DecompressTokensResponse(_message.Message):
     __slots__ = ("tokens",)
@@ -181,18 +213,22 @@ class InfoResponse(_message.Message):
     def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., max_pixels: _Optional[int] = ..., max_file_bytes: _Optional[int] = ...) -> None: ...
 
 class Pack(_message.Message):
-    __slots__ = ("name", "id", "tokenizer", "stride", "bits_per_token")
+    __slots__ = ("name", "id", "tokenizer", "stride", "bits_per_token", "kind", "prior")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     TOKENIZER_FIELD_NUMBER: _ClassVar[int]
     STRIDE_FIELD_NUMBER: _ClassVar[int]
     BITS_PER_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    PRIOR_FIELD_NUMBER: _ClassVar[int]
     name: str
     id: str
     tokenizer: str
     stride: int
     bits_per_token: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., tokenizer: _Optional[str] = ..., stride: _Optional[int] = ..., bits_per_token: _Optional[_Iterable[int]] = ...) -> None: ...
+    kind: str
+    prior: str
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., tokenizer: _Optional[str] = ..., stride: _Optional[int] = ..., bits_per_token: _Optional[_Iterable[int]] = ..., kind: _Optional[str] = ..., prior: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
     __slots__ = ("tokenize", "detokenize", "compress", "decompress", "compress_tokens", "decompress_tokens")

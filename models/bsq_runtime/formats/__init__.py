@@ -1,0 +1,1 @@
+"""The files that bsq stores. See docs/format.md."""

@@ -1,0 +1,1 @@
+"""Ordinary image files: reading them as a viewer would, and writing them."""

@@ -1,0 +1,202 @@
+"""Every option of a call, declared once.
+
+The SDK's signatures, the command line's flags, the Pillow plugin and dataset jobs read these
+declarations, and `proto/generate.sh` writes them into the protocol.
+"""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, Literal, NamedTuple
+
+from bsq_runtime.errors import InvalidArgument
+from bsq_runtime.limits import MAX_SIDE
+from bsq_runtime.media.picture import Box
+from bsq_runtime.media.writing import LOSSY_FORMATS, format_named
+
+Operation = Literal[
+    "tokenize", "detokenize", "compress", "decompress", "compress_tokens", "decompress_tokens"
+]
+DEFAULT_QUALITY = 75
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+
+
+class Type(NamedTuple):
+    check: Callable[[Any], Any]  # the value in its plain form; a ValueError says what it must be
+    from_text: Callable[[str], Any] | None  # None for a switch
+    wire: str
+
+
+def whole(low: int, high: int) -> Type:
+    def check(value: Any) -> int:
+        if isinstance(value, bool) or not (isinstance(value, Integral) and low <= int(value) <= high):
+            span = f"from {low} to {high}" if high < 2**31 else f"of at least {low}"
+            raise ValueError(f"a whole number {span}")
+        return int(value)
+
+    return Type(check, int, "uint32" if high < 2**32 else "uint64")
+
+
+def _positive(value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1e6:
+        raise ValueError("a positive number")
+    return float(value)
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("text")
+    return value
+
+
+def _bytes(value: Any) -> int:
+    """From 40000, "40kB" (1000s) or "1.5MiB" (1024s)."""
+    if isinstance(value, str):
+        match = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?) ?([kmg]i?)?b?", value.strip().lower())
+        if not match:
+            raise ValueError("written like 40kB, 1.5MB or 40000")
+        value = math.floor(round(float(match[1]) * _UNITS[match[2] or ""], 3))
+    return whole(1, 2**62).check(value)
+
+
+def _box(value: Any) -> Box:
+    try:
+        left, top, right, bottom = map(whole(0, MAX_SIDE).check, value)
+        if left < right and top < bottom:
+            return left, top, right, bottom
+    except (TypeError, ValueError):
+        pass
+    raise ValueError("(left, top, right, bottom) in whole pixels, and not empty")
+
+
+def numbers(text: str) -> list[int]:
+    return [int(part) for part in text.split(",")]
+
+
+SWITCH, POSITIVE = Type(bool, None, "bool"), Type(_positive, float, "double")
+
+
+class Declaration(NamedTuple):
+    type: Type
+    flags: list[str]  # none: the command line has its own way to set it
+    metavar: str
+    help: str
+    target: bool  # a call takes at most one of these
+    numbers: Mapping[str, int]  # the operations that take it, each with its field on the wire
+
+
+def _option(type: Type, usage: str, help: str, target: bool = False, **numbers: int) -> Any:
+    flags = [word for word in usage.split() if word.startswith("-")]
+    declaration = Declaration(type, flags, usage.rpartition(" ")[2], help, target, numbers)
+    return field(default=False if type is SWITCH else None, metadata={"declared": declaration})
+
+
+@dataclass(frozen=True)
+class Options:
+    model: str | None = _option(
+        Type(_text, str, "string"),
+        "",
+        "a pack's name or id, as Info lists them; never a path. A .bsq file names its own",
+        tokenize=2,
+        detokenize=2,
+        compress=2,
+        decompress=3,
+        compress_tokens=2,
+        decompress_tokens=2,
+    )
+    quality: int | None = _option(
+        whole(1, 100),
+        "-q --quality 1..100",
+        f"the quality of the file written: a .bsq (default: {DEFAULT_QUALITY}), or a JPEG, WebP or AVIF",
+        target=True,
+        compress=3,
+        detokenize=4,
+        decompress=4,
+    )
+    bits_per_token: int | None = _option(
+        whole(1, 4096),
+        "--bits N",
+        "use plain tokens of this many bits: 18 or 36 with the shipped pack",
+        target=True,
+        tokenize=3,
+        compress=4,
+    )
+    size: int | None = _option(
+        Type(_bytes, str, "uint64"),
+        "--size BYTES",
+        "at most this many bytes",
+        target=True,
+        compress=5,
+    )
+    bpp: float | None = _option(
+        POSITIVE, "--bpp X", "at most this many bits per pixel", target=True, compress=6
+    )
+    psnr: float | None = _option(
+        POSITIVE, "--psnr DB", "the smallest file that reaches this PSNR", target=True, compress=7
+    )
+    lossless: bool = _option(SWITCH, "--lossless", "keep the exact pixels", True, compress=10)
+    strip: bool = _option(
+        SWITCH, "--strip", "drop EXIF, XMP, IPTC, comments and text", compress=8
+    )
+    frame: int | None = _option(
+        whole(0, 2**31), "--frame N", "which frame or page, from 0", tokenize=4, compress=9
+    )
+    measure: bool = _option(SWITCH, "", "also decode the file, and report its PSNR", compress=11)
+    format: str | None = _option(
+        Type(lambda name: format_named(_text(name)), str, "string"),
+        "--format NAME",
+        "make a file: png, jpeg, webp, avif, tiff, bmp or ppm",
+        detokenize=3,
+        decompress=2,
+    )
+    box: Box | None = _option(
+        Type(_box, numbers, "repeated uint32"),
+        "--box L,T,R,B",
+        "decode only this rectangle: left, top, right, bottom",
+        decompress=5,
+    )
+    max_side: int | None = _option(
+        whole(1, MAX_SIDE), "--max-side PX", "shrink the picture to fit this side", decompress=6
+    )
+
+    @classmethod
+    def of(cls, operation: str, given: Mapping[str, Any]) -> "Options":
+        """Checked. None stands for an option's default."""
+        offered, checked = declared(operation), {}
+        for name, value in given.items():
+            if name not in offered:
+                raise InvalidArgument(
+                    f"{operation} has no option {name[:40]!r}: it takes {', '.join(offered)}"
+                )
+            if value is not None:
+                checked[name] = check(name, offered[name].type, value)
+        options = cls(**checked)
+        if len(targets := [name for name in options.given() if offered[name].target]) > 1:
+            raise InvalidArgument(f"give only one of {' and '.join(targets)}")
+        if options.quality and "format" in offered and options.format not in LOSSY_FORMATS:
+            raise InvalidArgument("a quality applies only to the formats jpeg, webp and avif")
+        return options
+
+    def given(self) -> dict[str, Any]:
+        """Those that are not at their defaults."""
+        return {name: v for name, v in vars(self).items() if v is not None and v is not False}
+
+    def byte_limit(self, pixels: int) -> int | None:
+        """The public option `size` is in bytes. Everywhere else a size is (width, height)."""
+        return self.size if self.bpp is None else int(self.bpp * pixels / 8)
+
+
+def declared(operation: str) -> dict[str, Declaration]:
+    every = {option.name: option.metadata["declared"] for option in fields(Options)}
+    return {name: each for name, each in every.items() if operation in each.numbers}
+
+
+def check(name: str, type: Type, value: Any) -> Any:
+    try:
+        return type.check(value)
+    except InvalidArgument:
+        raise
+    except ValueError as error:
+        raise InvalidArgument(f"{name} must be {error}, not {value!r:.60}") from None

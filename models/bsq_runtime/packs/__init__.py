@@ -1,0 +1,1 @@
+"""Model packs: what one is, and how one is found."""

@@ -1,0 +1,106 @@
+"""manifest.json: what a pack is, the hashes of its files, and its ids. See docs/format.md."""
+
+import json
+import re
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from bsq_runtime.entropy.passes import PASSES
+from bsq_runtime.errors import DamagedFile, UnknownPack
+from bsq_runtime.formats import version1, version2
+from bsq_runtime.formats.contents import TILE
+from bsq_runtime.packs.kinds import KINDS, Kind
+
+MANIFEST = "manifest.json"
+TOKENIZER_FILES = ("encoder.onnx", "quantizer.onnx", "decoder.onnx")
+
+
+@dataclass(frozen=True)
+class PriorPlan:
+    groups: list[int]  # channels in each of the prior's steps
+    memory: int  # numbers that it keeps of each token for its neighbours
+    endings: dict[int, tuple[int, str]]  # by channels sent: the steps run, and the graph after them
+
+    def file_names(self) -> set[str]:
+        steps = max(count for count, _ in self.endings.values())
+        return {
+            *(f"pass{index}.onnx" for index in range(PASSES)),
+            *(f"step{index}.onnx" for index in range(steps)),
+            *(graph for _, graph in self.endings.values()),
+            "tables.npz",
+        }
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: int
+    kind: Kind
+    stride: int  # pixels along a token's side
+    stages: int  # sign bits per channel
+    channels: list[int]  # sent under each setting
+    halo: list[int]  # how many tokens the encoder, and the decoder, look to each side
+    prior: PriorPlan | None  # without one, bits are stored plain
+    files: dict[str, str]  # name: SHA-256
+    ids: version2.Ids
+
+    @classmethod
+    def parse(cls, text: bytes) -> "Manifest":
+        try:
+            return cls._of(json.loads(text))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise DamagedFile(f"not a valid pack manifest: {error}") from error
+
+    @classmethod
+    def _of(cls, document: dict[str, Any]) -> "Manifest":
+        if first := document["format"] == version1.VERSION:
+            document, ids = version1.in_sections(document), version1.ids(document)
+        elif document["format"] == version2.VERSION:
+            ids = version2.ids(document)
+        else:
+            raise UnknownPack(f"its format, {document['format']!r:.20}, needs a newer bsq")
+        if not (kind := KINDS.get(document["kind"])):
+            raise UnknownPack(f"its kind, {document['kind']!r:.20}, needs a newer bsq")
+        tokenizer, prior = document["tokenizer"], document["prior"]
+        stride, stages = _wholes("stride and stages", [tokenizer["stride"], tokenizer["stages"]], 64)
+        channels, halo = _wholes("channels", tokenizer["channels"]), tokenizer["halo"]
+        if TILE % stride or len(_wholes("halo", halo, 64)) != 2 or stages not in kind.stages:
+            raise ValueError("its kind, stride, stages and halo do not fit together")
+        files, plan = _files(tokenizer, set(TOKENIZER_FILES)), None
+        if prior is not None:
+            plan = _plan(prior, channels, first)
+            files |= _files(prior, plan.file_names())
+        return cls(document["format"], kind, stride, stages, channels, halo, plan, files, ids)
+
+    @property
+    def width(self) -> int:
+        """The channels that the decoder takes. Those that a setting does not send are zero."""
+        return sum(self.prior.groups) if self.prior else max(self.channels)
+
+
+def _plan(prior: dict[str, Any], channels: list[int], first_format: bool) -> PriorPlan:
+    groups, (memory,) = _wholes("groups", prior["groups"]), _wholes("memory", [prior["memory"]])
+    steps = {end: count for count, end in enumerate(accumulate(groups), 1)}
+    if len(groups) > 64 or not steps.keys() >= set(channels):
+        raise ValueError("its channels and groups do not fit together")
+    endings = {
+        sent: version1.ending(groups) if first_format else version2.ending(steps[sent])
+        for sent in channels
+    }
+    return PriorPlan(groups, memory, endings)
+
+
+def _wholes(name: str, numbers: Any, largest: int = 4096) -> list[int]:
+    if not isinstance(numbers, list) or not 0 < len(numbers) <= 2**16:
+        raise ValueError(f"{name} must be a list")
+    if not all(type(n) is int and 0 < n <= largest for n in numbers):
+        raise ValueError(f"{name} must be whole, from 1 to {largest}")
+    return numbers
+
+
+def _files(section: dict[str, Any], names: set[str]) -> dict[str, str]:
+    if section["files"].keys() != names:
+        raise ValueError("it lists the wrong files")
+    if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in section["files"].values()):
+        raise ValueError("a hash is malformed")
+    return dict(section["files"])

@@ -1,0 +1,1 @@
+"""One picture's way to tokens or a file, and back."""

@@ -1,0 +1,1 @@
+"""Measuring packs and quantizers beside their peers."""

@@ -1,0 +1,1 @@
+"""A trained model to a pack's graphs and tables."""

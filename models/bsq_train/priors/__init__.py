@@ -1,0 +1,1 @@
+"""The network that predicts tokens, in floats and in exact integers."""

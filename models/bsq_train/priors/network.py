@@ -1,0 +1,143 @@
+"""The autoregressive prior: five spatial passes times a few channel groups.
+
+A token's forward pass is `begin`, then `predict` and `see` for each group, then `remember`. Training
+runs it on a whole grid at once, and export cuts it into graphs. It uses only products, sums and
+clips, so that export can make it exact in integers.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bsq_runtime.entropy.passes import PASSES, passes
+
+
+class Dense(nn.Linear):
+    """A linear layer, after an optional ReLU. Export swaps each one for its integer twin."""
+
+    def __init__(self, n_in: int, n_out: int, relu: bool = True, zero: bool = False) -> None:
+        super().__init__(n_in, n_out)
+        self.relu = relu
+        if zero:
+            nn.init.zeros_(self.weight)
+            nn.init.zeros_(self.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.relu() if self.relu else x)
+
+
+class Carry(nn.Module):
+    """A ReLU and a gain for each channel. It has an integer twin too."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.relu() * self.weight.to(x.dtype)
+
+
+class Prior(nn.Module):
+    """Predicts each group of a token from its earlier groups and from four earlier tokens.
+
+    Tensors are (tokens, ..., channels). `values` are whole cells, or +-1 when `binary`, and 0 when not
+    sent. `step` is the size of a cell, and `level` grows with quality from -1. The first `smooth`
+    channels hold the mean colour, and are coded as their distance from the neighbours' mean.
+    """
+
+    def __init__(self, groups: list[int], width: int, binary: bool, smooth: int = 0) -> None:
+        super().__init__()
+        self.groups, self.binary, self.smooth = groups, binary, smooth
+        per_value, self.note = (1 if binary else 2), width // 2
+        context = 4 * (self.note + 2 * smooth) + smooth + 1
+        self.look = nn.ModuleList(Dense(context, width, relu=False) for _ in range(PASSES))
+        self.think = Dense(width, width)
+        self.embed = nn.ModuleList(Dense(per_value * g, width, relu=False) for g in groups)
+        self.hidden = nn.ModuleList(Dense(width, width) for _ in groups)
+        self.head = nn.ModuleList(Dense(width, per_value * g, zero=True) for g in groups)
+        self.carry = nn.ModuleList(Carry(width) for _ in groups[1:])
+        self.summary = Dense(width, self.note)
+
+    def base(self, colours: Tensor) -> Tensor:
+        """The rounded mean of four neighbours' smooth channels, which come side by side."""
+        if not self.smooth:
+            return colours
+        mean = torch.as_tensor(sum(colours.split(self.smooth, -1), 2.0)) / 4
+        return mean + (mean.floor() - mean).detach()
+
+    def begin(
+        self, index: int, notes: Tensor, colours: Tensor, step: Tensor, level: Tensor
+    ) -> Tensor:
+        """The first state of tokens of pass `index`, from their neighbours' notes side by side."""
+        inputs = [notes, notes[..., :1].detach() * 0 + level]
+        if self.smooth:
+            base = self.base(colours)
+            inputs += [self._features(colours - torch.cat([base] * 4, -1), step), base * step / 8]
+        state = self.look[index](torch.cat([x.to(notes.dtype) for x in inputs], -1))
+        return state + self.think(state)
+
+    def predict(self, group: int, state: Tensor, carried: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The group's distribution, and the thoughts to carry to the next group.
+
+        They stay out of `state`, so that training can make every note before any prediction.
+        """
+        hidden = self.hidden[group](state if carried is None else state + carried)
+        kept = self.carry[group](hidden) if group < len(self.carry) else hidden
+        return self.head[group](hidden), kept if carried is None else carried + kept
+
+    def see(self, group: int, values: Tensor, step: Tensor) -> Tensor:
+        """What a group's values, less their base, add to the state."""
+        return self.embed[group](self._features(values, step))
+
+    def remember(self, state: Tensor, sent: int, step: Tensor) -> Tensor:
+        """A token's note for its neighbours, from the state that has seen its `sent` groups."""
+        for group in range(sent, len(self.groups)):
+            state = state + self.see(group, step.new_zeros(1, self.groups[group]), step[:1])
+        return self.summary(state)
+
+    def _features(self, values: Tensor, step: Tensor) -> Tensor:
+        """Each value, and roughly the log of its size."""
+        if self.binary:
+            return values
+        size = values.abs()
+        log_size = size.clamp(max=2) / 4 + size.clamp(max=8) / 16 + size.clamp(max=32) / 32
+        return torch.cat([values * step, log_size], -1)
+
+    def forward(self, code: Tensor, step: Tensor, level: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """For a (batch, channels, rows, columns) code, in coding order: its base, and each group's output."""
+        values = in_order(code)
+        plan = [torch.from_numpy(p.neighbours).to(code.device) for p in passes(*code.shape[2:])]
+        sizes = [len(neighbours) for neighbours in plan]
+        smooth = values[..., : self.smooth]
+        colours = _around(torch.cat([0 * smooth[:1], smooth]), torch.cat(plan))
+        base = nn.functional.pad(self.base(colours), (0, values.shape[-1] - self.smooth))
+        groups = self.groups[: list(np.cumsum(self.groups)).index(values.shape[-1]) + 1]
+        seen = [self.see(g, part, step) for g, part in enumerate((values - base).split(groups, -1))]
+        own = sum(seen[1:], seen[0]).split(sizes)
+
+        notes, states = seen[0].new_zeros(1, values.shape[1], self.note), []
+        for index, near in enumerate(colours.split(sizes)):
+            states.append(self.begin(index, _around(notes, plan[index]), near, step, level))
+            if index < PASSES - 1:
+                note = self.remember(states[-1] + own[index], len(groups), step)
+                notes = torch.cat([notes, note])
+
+        state, carried, outputs = torch.cat(states), None, []
+        for group, known in enumerate(seen):
+            output, carried = self.predict(group, state, carried)
+            outputs.append(output.float())
+            state = state + known
+        return base, outputs
+
+
+def in_order(grid: Tensor) -> Tensor:
+    """(batch, channels, rows, columns) to (tokens in coding order, batch, channels)."""
+    order = torch.from_numpy(np.concatenate([p.tokens for p in passes(*grid.shape[2:])]))
+    return grid.flatten(2).permute(2, 0, 1).index_select(0, order.to(grid.device))
+
+
+def _around(known: Tensor, neighbours: Tensor) -> Tensor:
+    """(places, batch, c) and (n, 4) to (n, batch, 4c)."""
+    return (
+        known.index_select(0, neighbours.flatten()).unflatten(0, (-1, 4)).transpose(1, 2).flatten(2)
+    )
