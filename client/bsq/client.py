@@ -1,11 +1,13 @@
 """`Client`: the same methods, results and errors, in this process or through a server."""
 
+import copy
 import inspect
 import os
 import threading
 import warnings
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -184,6 +186,12 @@ class Client:
             if self._opened is None:
                 self._opened = _open(self.settings)
             return self._opened
+
+    def changed(self, **settings: Any) -> Self:
+        """A new client like this one, but for these `ClientSettings`."""
+        twin = copy.copy(self)
+        twin.settings = replace(self.settings, **settings)
+        return twin
 
     def close(self) -> None:
         if self._opened and self._pid == os.getpid():

@@ -10,6 +10,8 @@ from bsq_runtime.packs.pack import Pack
 from bsq_runtime.networks.sessions import Arrays, Runner
 from bsq_server import metrics
 
+LONGEST_WAIT = 60  # seconds for a tile: a GPU that hangs must not hold its workers for good
+
 
 @dataclass(eq=False)
 class _Tile:
@@ -39,13 +41,13 @@ class Batcher:
         with self._arrived:
             self._waiting.append(tile)
             self._arrived.notify()
-        return tile.done.result()
+        return tile.done.result(LONGEST_WAIT)
 
     def warm_up(self, pack: Pack) -> None:
         """Run a full budget first, so that the runtime's memory pool has room for any later batch."""
         side = max(1, int(self.budget**0.5) // pack.stride)
         pixels = np.zeros((1, side * pack.stride, side * pack.stride, 3), np.uint8)
-        values = np.zeros((1, side, side, sum(pack.manifest.groups)), np.int16)
+        values = np.zeros((1, side, side, pack.manifest.width), np.int16)
         self.run(pack, "encoder.onnx", {"pixels": pixels})
         self.run(pack, "decoder.onnx", {"values": values, "setting": np.array([0])})
 
@@ -53,7 +55,8 @@ class Batcher:
         with self._arrived:
             oldest = self._arrived.wait_for(lambda: self._waiting)[0]
             alike = [tile for tile in self._waiting if tile.kind == oldest.kind]
-            batch = alike[: max(1, int(self.budget // oldest.pixels))]
+            most = max(1, min(len(alike), int(self.budget // oldest.pixels)))
+            batch = alike[: 2 ** (most.bit_length() - 1)]  # few shapes, so cuDNN's plans are reused
             self._waiting = [tile for tile in self._waiting if tile not in batch]
         return batch
 

@@ -16,6 +16,8 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
     # Workers import this module too, and should not pay for gRPC.
+    import asyncio
+
     from bsq_server.serve import serve
     from bsq_server.settings import read_settings
 
@@ -23,6 +25,6 @@ def main() -> None:
         settings = read_settings()
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         logging.getLogger("bsq").setLevel(settings.log_level.upper())
-        serve(settings, stop)
+        asyncio.run(serve(settings, stop))
     except Error as error:
         sys.exit(f"bsq-server: {one_line(error)}")

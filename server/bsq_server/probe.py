@@ -28,4 +28,4 @@ def main() -> None:
     except grpc.RpcError as error:
         sys.exit(f"bsq-health: {address} is not serving: {error.code().name}")
     if reply.status != health_pb2.HealthCheckResponse.SERVING:
-        sys.exit(f"bsq-health: {address} is draining")
+        sys.exit(f"bsq-health: {address} is draining, or not well")

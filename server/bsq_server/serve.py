@@ -1,9 +1,9 @@
 """The server's life: bind, warm up, serve, drain."""
 
+import asyncio
 import logging
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import grpc
@@ -13,38 +13,40 @@ from grpc_reflection.v1alpha import reflection
 
 from bsq_proto.v1 import addresses, messages
 from bsq_runtime import VERSION
-from bsq_runtime.packs.catalog import Catalog
 from bsq_runtime.engine import describe
 from bsq_runtime.errors import InvalidArgument
 from bsq_runtime.files import read_file
-from bsq_runtime.networks.sessions import open_gpu
+from bsq_runtime.networks.cuda import open_gpu
+from bsq_runtime.packs.catalog import Catalog
 from bsq_server import metrics
 from bsq_server.auth import RequireToken
 from bsq_server.batcher import Batcher
 from bsq_server.pool import Pool
+from bsq_server.process import CHECK_SECONDS
 from bsq_server.service import Service
 from bsq_server.settings import Settings
+from bsq_server.watchdog import Watchdog
 
 log = logging.getLogger("bsq")
-MAX_OPEN_CALLS = 1024
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second server would share a busy port in silence
     ("grpc.max_receive_message_length", messages.MAX_MESSAGE_BYTES),
     ("grpc.max_connection_age_ms", 300_000),  # so that clients find new replicas
-    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+    ("grpc.keepalive_time_ms", 60_000),  # a caller that has vanished lets go of its calls
+    ("grpc.server.max_pending_requests", 10_000),  # a burst of new streams is not refused
+    ("grpc.server.max_pending_requests_hard_limit", 20_000),
 )
 
 
-def serve(settings: Settings, stop: threading.Event) -> None:
+async def serve(settings: Settings, stop: threading.Event) -> None:
     catalog = Catalog(filter(None, settings.packs.split(os.pathsep)))
+    for error in catalog.unreadable.values():
+        log.warning("not serving %s", error)
     gpu = open_gpu(settings.device, catalog.packs[0])
     device = "cuda" if gpu else "cpu"
-    server = grpc.server(
-        ThreadPoolExecutor(MAX_OPEN_CALLS),
-        interceptors=[RequireToken(settings.token)] if settings.token else [],
-        options=_OPTIONS,
-        maximum_concurrent_rpcs=MAX_OPEN_CALLS,
-    )
+    guards = [RequireToken(settings.token)] if settings.token else []
+    server = grpc.aio.server(interceptors=guards, options=_OPTIONS)
     address = _bind(server, settings)
     if settings.metrics:
         _export_metrics(settings.metrics, device)
@@ -52,14 +54,15 @@ def serve(settings: Settings, stop: threading.Event) -> None:
     batcher = Batcher(gpu, settings.batch_megapixels * 1e6) if gpu else None
     with closing(Pool(settings, catalog, batcher)) as pool:
         pool.warm_up()
-        server.add_generic_rpc_handlers([Service(pool, describe(catalog, device)).handler()])
-        checks = health.HealthServicer()
-        checks.set(messages.SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
+        service = Service(pool, describe(catalog, device), settings.patience_seconds)
+        server.add_generic_rpc_handlers([service.handler()])
+        checks = health.aio.HealthServicer()
+        await _report(checks, "")
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         reflection.enable_server_reflection(
             [messages.SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server
         )
-        server.start()
+        await server.start()
         packs = ", ".join(pack.name for pack in catalog.packs)
         log.info(
             "ready on %s, device %s, %d workers, packs: %s",
@@ -72,15 +75,29 @@ def serve(settings: Settings, stop: threading.Event) -> None:
             log.warning(
                 "without TLS here or in a proxy, callers' tokens cross the network in clear text"
             )
+        try:
+            await _watch(Watchdog(pool), checks, stop)
+        finally:
+            log.info("draining, for at most %g s", settings.drain_seconds)
+            await checks.enter_graceful_shutdown()
+            await server.stop(settings.drain_seconds)
 
-        while not stop.wait(0.5):
-            pool.replace_dead_workers()
-        log.info("draining, for at most %g s", settings.drain_seconds)
-        checks.enter_graceful_shutdown()
-        server.stop(settings.drain_seconds).wait(settings.drain_seconds + 1)
+
+async def _watch(watchdog: Watchdog, checks: health.aio.HealthServicer, stop: threading.Event) -> None:
+    known = ""
+    while not await asyncio.to_thread(stop.wait, CHECK_SECONDS):
+        if (trouble := await asyncio.to_thread(watchdog.check)) != known:
+            log.warning("the server is %s", f"not well: {trouble}" if trouble else "well again")
+            await _report(checks, known := trouble)
 
 
-def _bind(server: grpc.Server, settings: Settings) -> str:
+async def _report(checks: health.aio.HealthServicer, trouble: str) -> None:
+    states = health_pb2.HealthCheckResponse
+    for service in ("", messages.SERVICE.full_name):
+        await checks.set(service, states.NOT_SERVING if trouble else states.SERVING)
+
+
+def _bind(server: grpc.aio.Server, settings: Settings) -> str:
     # Of a name with two addresses, gRPC would be content to get either.
     host = settings.listen.rpartition(":")[0].lower().replace("localhost", "127.0.0.1")
     address = f"{host}:{addresses.split(settings.listen)[1]}"

@@ -1,122 +1,141 @@
 """The gRPC handlers."""
 
-import threading
-from collections.abc import Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
 from functools import partial
-from queue import SimpleQueue
 from typing import Any
 
 import grpc
 
 from bsq_proto.v1 import bsq_pb2 as pb
 from bsq_proto.v1 import messages, status
-from bsq_runtime.errors import Busy, Error
-from bsq_runtime.jobs import Info
-from bsq_runtime.limits import MAX_FILE_BYTES, check_bytes
-from bsq_server.caller import Caller, answer_of
+from bsq_runtime.errors import Cancelled, Error
+from bsq_runtime.jobs import Info, Progress
+from bsq_server import metrics
 from bsq_server.pool import Pool
+from bsq_server.streams import Context, Streams
 
-MAX_CALL_BYTES = MAX_FILE_BYTES + 2**20
-MAX_BYTES_IN_TRANSFER = 2 * MAX_CALL_BYTES  # of all callers together
-Context = grpc.ServicerContext
+log = logging.getLogger("bsq")
+Unwrap = Callable[[], tuple[Any, Any]]  # parses a message to its operation and request
 
 
 class Service:
-    """Requests come as bytes, so that a malformed one gets a status like any other bad input."""
+    """Every method is served as a stream of bytes, so that each wait on a caller can be bounded, and a
+    malformed request gets a status like any other bad input."""
 
-    def __init__(self, pool: Pool, info: Info) -> None:
-        self.pool, self.info = pool, messages.info_to_response(info)
-        self._uploaded, self._counting = 0, threading.Lock()
+    def __init__(self, pool: Pool, info: Info, patience: float) -> None:
+        self.pool, self.streams = pool, Streams(patience)
+        self.info = messages.info_to_response(info)
 
     def handler(self) -> grpc.GenericRpcHandler:
-        unary, stream = grpc.unary_unary_rpc_method_handler, grpc.stream_stream_rpc_method_handler
-        methods: dict[str, Any] = {
-            "Info": unary(lambda request, context: self.info.SerializeToString()),
-            "Batch": stream(self.batch, response_serializer=pb.BatchResponse.SerializeToString),
-            "Transfer": stream(
-                self.transfer, response_serializer=pb.TransferResponse.SerializeToString
-            ),
+        methods: dict[str, Callable[[Context], Awaitable[None]]] = {
+            "Info": lambda context: self.streams.write(context, self.info),
+            "Batch": self.batch,
+            "Transfer": self.transfer,
+            **{messages.method_name(op): partial(self.unary, op) for op in messages.OPERATIONS},
         }
-        for operation in messages.OPERATIONS:
-            methods[messages.method_name(operation)] = unary(partial(self.unary, operation))
-        return grpc.method_handlers_generic_handler(messages.SERVICE.full_name, methods)
+        handlers = {name: _with_status(method) for name, method in methods.items()}
+        return grpc.method_handlers_generic_handler(messages.SERVICE.full_name, handlers)
 
-    def unary(self, operation: str, data: bytes, context: Context) -> bytes:
-        with _errors_as_status(context):
-            request = messages.parse(getattr(pb, messages.method_name(operation) + "Request"), data)
-            future = Caller(self.pool, context).submit(pb.Call(**{operation: request}))
-            return getattr(pb.Answer.FromString(answer_of(future)), operation).SerializeToString()
+    async def unary(self, operation: str, context: Context) -> None:
+        data = await self.streams.read(context, 4 * self.streams.patience) or b""
+        kind = messages.message_type(operation, "Request")
+        _, response = await self._answer(lambda: (operation, messages.parse(kind, data)), len(data))
+        await self.streams.write(context, response)
 
-    def batch(self, requests: Iterator[bytes], context: Context) -> Iterator[pb.BatchResponse]:
-        """A second thread reads ahead, so a caller may wait for each answer or send many first."""
-        caller, window = Caller(self.pool, context), threading.Semaphore(2 * len(self.pool.workers))
-        started: SimpleQueue[Future[bytes] | None] = SimpleQueue()
-        context.add_callback(window.release)
-
-        def read() -> None:
-            try:
-                with suppress(grpc.RpcError):
-                    for data in requests:
-                        call = pb.Call()  # fails alone, as naming no operation
-                        with suppress(Error):
-                            call = messages.parse(pb.BatchRequest, data).call
-                        started.put(caller.submit(call, wait=True))
-                        if not (window.acquire() and context.is_active()):
-                            break
-            finally:
-                started.put(None)
-
-        threading.Thread(target=read, daemon=True).start()
-        while future := started.get():
-            try:
-                yield pb.BatchResponse(answer=pb.Answer.FromString(answer_of(future)))
-            except Error as error:
-                code, kind, message = status.to_status(error)
-                yield pb.BatchResponse(
-                    failure=pb.Failure(code=code.value[0], kind=kind, message=message)
-                )
-            window.release()
-
-    def transfer(
-        self, requests: Iterator[bytes], context: Context
-    ) -> Iterator[pb.TransferResponse]:
-        events: SimpleQueue[pb.Progress | None] = SimpleQueue()
-        with _errors_as_status(context):
-            future = Caller(self.pool, context).submit(
-                self._receive(requests),
-                lambda done, total: events.put(pb.Progress(done=done, total=total)),
-            )
-            future.add_done_callback(lambda _: events.put(None))
-            while progress := events.get():
-                yield pb.TransferResponse(progress=progress)
-            answer = answer_of(future)
-        for start in range(0, len(answer), messages.CHUNK_BYTES):
-            yield pb.TransferResponse(chunk=answer[start : start + messages.CHUNK_BYTES])
-
-    def _receive(self, requests: Iterator[bytes]) -> pb.Call:
-        data = bytearray()
+    async def batch(self, context: Context) -> None:
+        """It reads ahead, so a caller may wait for each answer or send many first."""
+        started: asyncio.Queue[asyncio.Task[bytes] | None] = asyncio.Queue()
+        window = asyncio.Semaphore(2 * len(self.pool.workers))
         try:
-            for request in requests:
-                chunk = messages.parse(pb.TransferRequest, request).chunk
-                check_bytes("the call", len(data) + len(chunk), MAX_CALL_BYTES)
-                with self._counting:
-                    if self._uploaded + len(chunk) > MAX_BYTES_IN_TRANSFER:
-                        raise Busy("too many large uploads are under way: try again shortly")
-                    self._uploaded += len(chunk)
-                data += chunk
-            return messages.parse(pb.Call, memoryview(data))
+            async with asyncio.TaskGroup() as group:
+
+                async def read() -> None:
+                    while await window.acquire() and (data := await self.streams.read(context, None)) is not None:
+                        started.put_nowait(group.create_task(self._batch_item(data)))
+                    started.put_nowait(None)
+
+                group.create_task(read())
+                while item := await started.get():
+                    await self.streams.write(context, await item)
+                    window.release()
+        except* Error as errors:
+            raise errors.exceptions[0] from None
+
+    async def _batch_item(self, data: bytes) -> bytes:
+        def unwrap() -> tuple[Any, Any]:
+            return messages.unwrap(messages.parse(pb.BatchRequest, data).call)
+
+        try:
+            answer = messages.wrap(pb.Answer, *await self._answer(unwrap, len(data), wait=True))
+        except Error as error:
+            code, kind, message = status.to_status(error)
+            failure = pb.Failure(code=code.value[0], kind=kind, message=message)
+            return pb.BatchResponse(failure=failure).SerializeToString()
+        return messages.wrap(pb.BatchResponse, "answer", answer)
+
+    async def transfer(self, context: Context) -> None:
+        data, loop = await self.streams.upload(context), asyncio.get_running_loop()
+        events: asyncio.Queue[pb.Progress | None] = asyncio.Queue()
+
+        def unwrap() -> tuple[Any, Any]:
+            nonlocal data
+            call, data = messages.parse(pb.Call, memoryview(data)), bytearray()
+            return messages.unwrap(call)
+
+        def progress(done: int, total: int) -> None:
+            loop.call_soon_threadsafe(events.put_nowait, pb.Progress(done=done, total=total))
+
+        work = asyncio.create_task(self._answer(unwrap, len(data), progress))
+        work.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while event := await events.get():
+                await self.streams.write(context, pb.TransferResponse(progress=event).SerializeToString())
+            answer = messages.wrap(pb.Answer, *await work)
         finally:
-            with self._counting:
-                self._uploaded -= len(data)
+            work.cancel()
+        del work
+        for start in range(0, len(answer), messages.CHUNK_BYTES):
+            chunk = answer[start : start + messages.CHUNK_BYTES]
+            await self.streams.write(context, messages.wrap(pb.TransferResponse, "chunk", chunk))
+
+    async def _answer(
+        self, unwrap: Unwrap, size: int, progress: Progress = lambda *_: None, wait: bool = False
+    ) -> tuple[str, bytes]:
+        """The operation, and its serialized response."""
+        operation, began = "none", time.monotonic()
+        metrics.BYTES.labels("in").inc(size)
+        try:
+            operation, request = unwrap()
+            order = messages.request_to_order(operation, request)
+            del request
+            pixels, response = await self.pool.run(order, size, progress, wait)
+        except (Error, asyncio.CancelledError) as error:
+            code = status.to_status(error if isinstance(error, Error) else Cancelled())[0]
+            _record(operation, code, 0, began)
+            raise
+        _record(operation, grpc.StatusCode.OK, pixels, began)
+        metrics.LATENCY.labels(operation).observe(time.monotonic() - began)
+        metrics.PIXELS.labels(operation).inc(pixels)
+        metrics.BYTES.labels("out").inc(len(response))
+        return operation, response
 
 
-@contextmanager
-def _errors_as_status(context: Context) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        code, kind, message = status.to_status(error)
-        context.set_trailing_metadata(((status.TRAILER, kind),))
-        context.abort(code, message)
+def _record(operation: str, code: grpc.StatusCode, pixels: int, began: float) -> None:
+    metrics.CALLS.labels(operation, code.name).inc()
+    level = logging.ERROR if code is grpc.StatusCode.INTERNAL else logging.DEBUG
+    took = 1000 * (time.monotonic() - began)
+    log.log(level, "operation=%s status=%s pixels=%d ms=%.1f", operation, code.name, pixels, took)
+
+
+def _with_status(method: Callable[[Context], Awaitable[None]]) -> Any:
+    async def handle(requests: Any, context: Context) -> None:
+        try:
+            return await method(context)
+        except Error as error:
+            code, kind, message = status.to_status(error)
+        await context.abort(code, message, ((status.TRAILER, kind),))
+
+    return grpc.stream_stream_rpc_method_handler(handle)

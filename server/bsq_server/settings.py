@@ -38,6 +38,7 @@ class Settings:
         4.0, "MP", "the most in one GPU batch, which bounds GPU memory"
     )
     drain_seconds: float = _setting(25.0, "S", "how long running calls may take after SIGTERM")
+    patience_seconds: float = _setting(20.0, "S", "how long a caller may pause in mid-transfer")
     metrics: str = _setting("", "HOST:PORT", "serve Prometheus metrics there")
     log_level: str = _setting("info", "debug|info|warning", "debug logs every call")
 
@@ -52,7 +53,7 @@ class Settings:
             raise InvalidArgument("the token must be printable ASCII")
         if bool(self.tls_cert) != bool(self.tls_key):
             raise InvalidArgument("TLS needs both --tls-cert and --tls-key")
-        for name in ("workers", "queue_megapixels", "batch_megapixels"):
+        for name in ("workers", "queue_megapixels", "batch_megapixels", "patience_seconds"):
             if not getattr(self, name) > 0:
                 raise InvalidArgument(f"--{name.replace('_', '-')} must be above 0")
         if self.log_level not in ("debug", "info", "warning"):

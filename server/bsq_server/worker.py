@@ -1,7 +1,8 @@
-"""A worker process: it runs one call at a time on the engine, and talks to the pool over a pipe.
+"""A worker process: it does one thing at a time, and talks to the pool over a pipe.
 
-The pool sends `wide`, then a call's bytes. The worker may ask ("progress", ...) or ("gpu", ...),
-each of which gets one reply. It ends with ("error", Error), or ("answer",) and the answer's bytes.
+The pool sends ("run", order, wide) or ("weigh", file, frame). The worker may ask ("progress", ...) or
+("gpu", ...), each of which gets one reply. It ends with ("error", Error), or with ("done", pixels) and
+then the response's bytes.
 """
 
 import os
@@ -12,13 +13,13 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from bsq_proto.v1 import bsq_pb2 as pb
 from bsq_proto.v1 import messages
-from bsq_runtime.packs.catalog import Catalog
 from bsq_runtime.engine import Engine
 from bsq_runtime.errors import Error, ServiceError
-from bsq_runtime.packs.pack import Pack
+from bsq_runtime.media.reading import file_pixels
 from bsq_runtime.networks.sessions import Arrays
+from bsq_runtime.packs.catalog import Catalog
+from bsq_runtime.packs.pack import Pack
 
 
 class _Line:
@@ -43,26 +44,26 @@ class _Line:
 
 
 def work(pipe: Connection, catalog: Catalog, threads: int, gpu: bool, background: bool) -> None:
-    for stop in (
-        signal.SIGINT,
-        signal.SIGTERM,
-    ):  # sent to the whole group, they would cut the drain short
-        signal.signal(stop, signal.SIG_IGN)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.SIG_IGN)  # sent to the whole group, they would cut the drain short
     if background and hasattr(os, "nice"):
         os.nice(10)
     line = _Line(pipe)
     engines = [Engine(catalog, count, line if gpu else None) for count in (1, threads)]
     with suppress(EOFError, ConnectionError):  # the server has gone
         while True:
-            _serve_one(engines[pipe.recv()], line)
+            _serve_one(engines, line)
 
 
-def _serve_one(engine: Engine, line: _Line) -> None:
+def _serve_one(engines: list[Engine], line: _Line) -> None:
+    errand, subject, detail = line.pipe.recv()
     try:
-        job = messages.call_to_job(messages.parse(pb.Call, line.pipe.recv_bytes()))
-        answer = messages.result_to_answer(
-            job.operation, engine.run(job, line.progress)
-        ).SerializeToString()
+        if errand == "weigh":
+            pixels, response = file_pixels(subject, detail), b""
+        else:
+            job, subject = subject.job(), None
+            result = engines[detail].run(job, line.progress)
+            pixels, response = result.pixels, messages.result_to_response(job.operation, result)
     except Error as error:
         line.pipe.send(("error", error))
     except (EOFError, ConnectionError):
@@ -73,5 +74,5 @@ def _serve_one(engine: Engine, line: _Line) -> None:
             ("error", ServiceError(f"the server failed on this call ({type(error).__name__})"))
         )
     else:
-        line.pipe.send(("answer",))
-        line.pipe.send_bytes(answer)
+        line.pipe.send(("done", pixels))
+        line.pipe.send_bytes(response)

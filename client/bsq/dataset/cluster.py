@@ -6,14 +6,18 @@ import os
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from bsq.dataset.maker import ShardMaker
 from bsq.dataset.samples import Unit
-from bsq.dataset.worker import Worker
+from bsq.settings import ClientSettings
 from bsq_runtime.engine import usable_cores
 from bsq_runtime.errors import InvalidArgument, Unavailable
+from bsq_runtime.networks import cuda
+
+MOST_THREADS = 16
 
 
 @contextmanager
@@ -54,27 +58,43 @@ def _connected(address: str | None, workers: int | None) -> Iterator[Any]:
         ray.shutdown()
 
 
+class Plan(NamedTuple):
+    actors: int
+    threads: int  # of each
+    gpus: int
+    device: str
+
+
+def share_out(settings: ClientSettings, resources: dict[str, float], workers: int | None) -> Plan:
+    """A core each; or one actor for each GPU, since every process on one costs its own CUDA context."""
+    cores, gpus = workers or max(1, int(resources.get("CPU", 1))), int(resources.get("GPU", 0))
+    wanted = settings.device == "cuda" or (settings.device == "auto" and gpus)
+    if settings.servers or not wanted or (settings.device == "auto" and not cuda.is_installed()):
+        return Plan(cores, 1, 0, "cpu")
+    actors = min(cores, max(1, gpus))
+    return Plan(actors, min(cores // actors, MOST_THREADS), min(gpus, 1), settings.device)
+
+
 def run_units(
-    worker: Worker, units: list[Unit], address: str | None, workers: int | None
+    maker: ShardMaker, units: list[Unit], address: str | None, workers: int | None
 ) -> Generator[dict[str, Any]]:
     """Each unit's outcome, as it finishes. Ray runs a lost node's units again elsewhere."""
     with _connected(address, workers) as ray:
         context = ray.data.DataContext.get_current().copy()
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
-        resources, options = ray.cluster_resources(), worker.client.options
-        count = min(workers or max(1, int(resources.get("CPU", 1))), len(units))
-        gpus = 0 if options.servers or options.device == "cpu" else resources.get("GPU", 0)
+        plan = share_out(maker.client.settings, ray.cluster_resources(), workers)
+        client = maker.client.changed(threads=plan.threads, device=plan.device)
         with ray.data.DataContext.current(context):
             outcomes = ray.data.from_arrow(
-                [pa.table({"unit": [json.dumps(unit.parts)]}) for unit in units]
+                [pa.table({"unit": [json.dumps(unit)]}) for unit in units]
             ).map_batches(
-                Worker,
-                fn_constructor_kwargs=vars(worker),
+                ShardMaker,
+                fn_constructor_kwargs=vars(maker) | {"client": client},
                 batch_size=1,
-                compute=ray.data.ActorPoolStrategy(size=count, max_tasks_in_flight_per_actor=2),
+                compute=ray.data.ActorPoolStrategy(size=min(plan.actors, len(units)), max_tasks_in_flight_per_actor=2),
                 num_cpus=1,
-                num_gpus=1 / -(-count // gpus) if gpus else 0,
+                num_gpus=plan.gpus,
             )
             for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
                 yield from map(json.loads, batch["outcome"])

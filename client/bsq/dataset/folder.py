@@ -1,55 +1,78 @@
 """SRC as a tree of image files. Beside a.jpg, a.txt or a.jpg.txt is its caption, and so for all SIDECARS."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
-from bsq.dataset.samples import SIDECARS, Listing, Sample, Unit, as_text
-from bsq.dataset.storage import Place, failing_as
+from bsq.dataset.annotations import Row, read_annotations
+from bsq.dataset.samples import SIDECARS, Sample, Source, Unit, as_text
+from bsq.dataset.storage import Listing, Place
 from bsq_runtime.errors import Error
-from bsq_runtime.limits import check_bytes
+from bsq_runtime.formats.version2 import digest
 from bsq_runtime.media.reading import is_image_name
 
 FILES_IN_UNIT, BYTES_IN_UNIT = 500, 100_000_000
+LABEL = "label"
 
 
 @dataclass
-class Folder:
-    root: Place
-    columns: pa.Schema
+class Folder(Source):
+    annotations: dict[str, Row]
+    labelled: bool  # by the folder that each image is in
+    by_key = True
 
     @classmethod
     def open(cls, root: Place, files: Listing) -> "Folder":
-        kinds = {kind for name in filter(is_image_name, files) for kind in _beside(name, files)}
-        return cls(root, pa.schema([(kind, pa.string()) for kind in sorted(kinds)]))
+        images, (annotations, given) = [*filter(is_image_name, files)], read_annotations(root, files)
+        labelled = LABEL not in given.names and any("/" in name for name in images)
+        texts = sorted({kind for name in images for kind in _beside(name, files)} - {*given.names})
+        fields = [*((name, pa.string()) for name in texts + [LABEL] * labelled), *given]
+        absent = dict.fromkeys(annotations.keys() - images, "the metadata names it, and it is not there")
+        return cls(root, pa.schema(fields), files, annotations, labelled, problems=absent)
 
-    def units(self, files: Listing, done: set[str], failed: set[str]) -> Iterator[Unit]:
+    def _part(self, key: str) -> list[Any]:
+        """All that a worker needs: its key, its sidecars, and the columns that are known already."""
+        folders = key.split("/")[:-1]
+        label = {LABEL: folders[-1]} if self.labelled and folders else {}
+        return [key, _beside(key, self.files), label | self.annotations.get(key, {})]
+
+    def stamp(self, name: str) -> str | None:
+        if name not in self.files:
+            return None
+        _, beside, known = self._part(name)
+        return digest([[self.files[each] for each in (name, *beside.values())], known])
+
+    def units(self, done: set[str], failed: set[str]) -> Iterator[Unit]:
         """Earlier failures go last, so that the rest are cut just as they were in a killed run."""
-        missing = [name for name in files if is_image_name(name) and name not in done]
-        most = min(max(len(files) // 16, 16), FILES_IN_UNIT)  # a small set is shared out too
+        missing = [name for name in self.files if is_image_name(name) and name not in done]
+        most = min(max(len(self.files) // 16, 16), FILES_IN_UNIT)  # a small set is shared out too
         for keys in ([k for k in missing if k not in failed], [k for k in missing if k in failed]):
-            parts, size = [], 0
+            taken, size = [], 0
             for key in keys:
-                parts.append([key, _beside(key, files)])
-                size += files[key]
-                if len(parts) == most or size >= BYTES_IN_UNIT or key == keys[-1]:
-                    yield Unit(parts, len(parts))
-                    parts, size = [], 0
+                taken.append(key)
+                size += self.files[key].size
+                if len(taken) == most or size >= BYTES_IN_UNIT or key == keys[-1]:
+                    stamps = self.stamps(taken)
+                    yield Unit([[*self._part(k), stamps[k]] for k in taken], len(taken), stamps)
+                    taken, size = [], 0
 
     def samples(self, parts: list[Any]) -> Iterator[Sample]:
-        for key, beside in parts:
+        for key, beside, known, _ in parts:
             try:
-                columns = {kind: as_text(self._read(name)) for kind, name in beside.items()}
-                yield Sample(key, self._read(key), columns)
+                yield Sample(key, (self.root / key).read(), self._columns(beside, known))
             except Error as error:
                 yield Sample(key, error, {})
 
-    def _read(self, name: str) -> bytes:
-        with (self.root / name).open() as file, failing_as(f"cannot read {name}"):
-            check_bytes("the file", file.size())
-            return file.read()
+    def columns_of(self, key: str) -> dict[str, Any]:
+        return self._columns(*self._part(key)[1:]) if key in self.files else {}
+
+    def _columns(self, beside: dict[str, str], known: Row) -> Row:
+        return {kind: as_text((self.root / name).read()) for kind, name in beside.items()} | known
+
+    def for_workers(self) -> "Folder":
+        return replace(self, files={}, problems={}, annotations={})
 
 
 def _beside(name: str, files: Listing) -> dict[str, str]:

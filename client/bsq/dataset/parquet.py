@@ -7,17 +7,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bsq.dataset.samples import Listing, Sample, Unit
-from bsq.dataset.storage import Place, failing_as
+from bsq.dataset.samples import Sample, Source, Unit
+from bsq.dataset.storage import Listing, Place, failing_as
 from bsq_runtime.errors import Error, FileError, InvalidArgument
 
 ROWS_IN_UNIT = 2000
 
 
 @dataclass
-class Parquet:
-    root: Place
-    columns: pa.Schema
+class Parquet(Source):
     image: str
 
     @classmethod
@@ -36,17 +34,17 @@ class Parquet:
             raise InvalidArgument(
                 f"name the image column with --image-column: the columns that hold bytes are {able}"
             )
-        return cls(root, schema.remove(schema.get_field_index(image)), image)
+        return cls(root, schema.remove(schema.get_field_index(image)), files, image)
 
-    def units(self, files: Listing, done: set[str], failed: set[str]) -> Iterator[Unit]:
+    def units(self, done: set[str], failed: set[str]) -> Iterator[Unit]:
         """Whole row groups, since that is what Parquet reads."""
-        for name in files:
+        for name in self.files:
             layout, groups, first, count = pq.read_metadata((self.root / name).open()), [], 0, 0
             for index in range(layout.num_row_groups):
                 groups.append(index)
                 count += layout.row_group(index).num_rows
                 if count >= ROWS_IN_UNIT or index == layout.num_row_groups - 1:
-                    yield Unit([name, first, groups], count)
+                    yield Unit([name, first, groups], count, self.stamps([name]))
                     groups, first, count = [], first + count, 0
 
     def samples(self, parts: list[Any]) -> Iterator[Sample]:

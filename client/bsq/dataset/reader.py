@@ -1,6 +1,9 @@
 """Reading DEST back as NumPy arrays. It imports neither torch nor Ray."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,42 +11,56 @@ import pyarrow as pa
 
 from bsq.client import Client
 from bsq.dataset import shards
-from bsq.dataset.samples import SIDECARS
-from bsq.dataset.storage import Place
+from bsq.dataset.folder import LABEL
+from bsq.dataset.shuffling import Order
+from bsq.dataset.storage import Place, failing_as
 from bsq.dataset.tars import OTHER
-from bsq_runtime.media.colour import as_viewed
 from bsq_runtime.errors import FileError, InvalidArgument
 from bsq_runtime.files import PathLike
+from bsq_runtime.media.colour import as_viewed
 from bsq_runtime.media.reading import read_picture
+from bsq_runtime.options import check, whole
 from bsq_runtime.tokens import Tokens
+
+WINDOW_BYTES = 100_000_000  # of rows that are shuffled together, and so held at once
+ROW_BYTES = 600  # what Python adds to each
+Row = dict[str, Any]
 
 
 class Reader:
     """A sequence of dicts: `key`, the carried columns, and `tokens` (int64 ids) or `image` (uint8 RGB).
 
-    It can be a DataLoader's dataset as it is. It keeps one row group of 100 rows at hand, so reading
-    in order is fastest: `shuffled` gives an order that is random and nearly as fast.
+    It can be a DataLoader's dataset as it is, with `shuffled` as the sampler. In a set made with
+    `mirror`, each image's mirrored copy follows it.
     """
 
     def __init__(self, destination: PathLike, client: Client | None = None) -> None:
-        self.folder, self.client = Place.of(destination), client or Client(threads=1)
+        # On the CPU, since a loader's forked workers could not use a GPU that this process had opened.
+        self.folder, self.client = Place.of(destination), client or Client(threads=1, device="cpu")
         self._groups: list[tuple[str, int]] = []
-        sizes, self.settings = [0], dict[str, Any]()
+        sizes, self.settings, total = [0], dict[str, Any](), 0
         for name in shards.shard_names(self.folder):
             file, self.settings = shards.open_shard(self.folder / name)
-            self._groups += [(name, index) for index in range(file.num_row_groups)]
-            sizes += [
-                file.metadata.row_group(index).num_rows for index in range(file.num_row_groups)
-            ]
+            for index in range(file.num_row_groups):
+                group = file.metadata.row_group(index)
+                self._groups.append((name, index))
+                sizes.append(group.num_rows)
+                total += group.total_byte_size
         if not self.settings:
             raise FileError(f"{self.folder.path} holds no shards")
-        self._starts = np.cumsum(sizes)
-        self._held: tuple[int, pa.Table] = (-1, None)
+        self._copies = 1 + bool(self.settings.get("mirror"))
+        self._starts: list[int] = (self._copies * np.cumsum(sizes)).tolist()
+        self._window = max(1, int(WINDOW_BYTES / (total / max(1, len(self)) + ROW_BYTES)))
+        self._held: dict[int, list[Row]] = {}  # by group, the one longest unused first
+        self._held_rows = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_held": {}, "_held_rows": 0}
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return self._starts[-1]
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    def __getitem__(self, index: int) -> Row:
         row = self._row(index)
         if self.settings["operation"] == "compress":
             row["image"] = np.array(
@@ -51,23 +68,45 @@ class Reader:
             )
         else:
             row["tokens"] = self._ids(row)
-        # DataLoader cannot batch None, which is what a missing caption would be.
-        return {
-            name: "" if value is None and name in SIDECARS else value
-            for name, value in row.items()
-            if name != OTHER
-        }
+        return row
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Row]:
         return (self[index] for index in range(len(self)))
 
-    def shuffled(self, seed: int = 0) -> list[int]:
-        """Indices for a DataLoader's `sampler`: row groups in random order, each shuffled within."""
-        rng = np.random.default_rng(seed)
-        spans = [
-            range(self._starts[i], self._starts[i + 1]) for i in rng.permutation(len(self._groups))
-        ]
-        return [int(index) for span in spans for index in rng.permutation(span)]
+    def shuffled(
+        self,
+        seed: int = 0,
+        *,
+        rank: int = 0,
+        ranks: int = 1,
+        start: int = 0,
+        batch_size: int = 1,
+        workers: int = 0,
+        equal: bool = False,
+    ) -> Order:
+        """This rank's indices for one epoch, less the first `start`: a DataLoader's `sampler`.
+
+        Give it the loader's `batch_size` and `workers`, and each worker reads only its own part of
+        the set. With `equal`, up to `ranks - 1` rows are left out so that all ranks get as many.
+        """
+        seed, start, workers = (
+            check(name, whole(0, 2**63), value)
+            for name, value in (("seed", seed), ("start", start), ("workers", workers))
+        )
+        check("rank", whole(0, check("ranks", whole(1, 2**30), ranks) - 1), rank)
+        check("batch_size", whole(1, 2**30), batch_size)
+        total = len(self) - equal * (len(self) % ranks)
+        share = range(total * rank // ranks, total * (rank + 1) // ranks)
+        return Order(np.array(self._starts), self._window, seed, share, start, batch_size, workers or 1)
+
+    @cached_property
+    def labels(self) -> list[Any]:
+        """The values of the column `label`, sorted, so that `.index` numbers the classes."""
+        found = set()
+        for name in shards.shard_names(self.folder):
+            if LABEL in (file := shards.open_shard(self.folder / name)[0]).schema_arrow.names:
+                found.update(file.read([LABEL], use_threads=False)[LABEL].unique().to_pylist())
+        return sorted(found - {None})
 
     def tokens(self) -> Iterator[Tokens]:
         """Every row as `Tokens`, ready to detokenize."""
@@ -85,23 +124,42 @@ class Reader:
             ids, self.settings["bits_per_token"], size=size, tokenizer=self.settings["tokenizer"]
         )
 
-    def _ids(self, row: dict[str, Any]) -> np.ndarray:
+    def _ids(self, row: Row) -> np.ndarray:
         if "bsq" in row:
             return self.client.decompress_tokens(row.pop("bsq")).ids
         kind = np.uint64 if self.settings["bits_per_token"] == 64 else np.int64
         return row["tokens"].astype(kind).reshape(-(-row["height"] // self.settings["stride"]), -1)
 
-    def _row(self, index: int) -> dict[str, Any]:
+    def _row(self, index: int) -> Row:
         index = range(len(self))[index]
-        group, (held, table) = int(np.searchsorted(self._starts, index, "right")) - 1, self._held
-        if group != held:
-            name, number = self._groups[group]
-            table = shards.open_shard(self.folder / name)[0].read_row_group(
-                number, use_threads=False
-            )
-            self._held = group, table
-        cells = {name: table[name][index - self._starts[group]] for name in table.column_names}
-        return {
-            name: cell.values.to_numpy() if name == "tokens" else cell.as_py()
-            for name, cell in cells.items()
-        }
+        group = bisect_right(self._starts, index) - 1
+        if (rows := self._held.pop(group, None)) is None:
+            while self._held and self._held_rows > 1.2 * self._window:
+                self._held_rows -= len(self._held.pop(next(iter(self._held))))
+            rows = self._read(*self._groups[group])
+            self._held_rows += len(rows)
+        self._held[group] = rows
+        return rows[index - self._starts[group]].copy()
+
+    def _read(self, name: str, group: int) -> list[Row]:
+        file = shards.open_shard(self.folder / name)[0]
+        names = [column for column in file.schema_arrow.names if column != OTHER]
+        with failing_as(f"cannot read {name}"):
+            table = file.read_row_group(group, names, use_threads=False)
+        cells = [_cells(column, table[column].combine_chunks()) for column in names]
+        rows = [dict(zip(names, values, strict=True)) for values in zip(*cells, strict=True)]
+        return rows if self._copies == 1 else [copy for row in rows for copy in _both_ways(row)]
+
+
+def _cells(name: str, column: pa.Array) -> list[Any]:
+    if name.removeprefix(shards.MIRRORED) == "tokens":
+        ids = column.values.to_numpy().copy()  # Arrow's buffer has room to spare
+        return [ids[start:end] for start, end in pairwise(column.offsets.to_pylist())]
+    # A DataLoader cannot batch None, which is what a missing caption would be.
+    return (column.fill_null("") if column.type == pa.string() else column).to_pylist()
+
+
+def _both_ways(row: Row) -> tuple[Row, Row]:
+    column = "tokens" if "tokens" in row else "bsq"
+    other = row.pop(shards.MIRRORED + column)
+    return row | {"is_mirrored": False}, row | {column: other, "is_mirrored": True}

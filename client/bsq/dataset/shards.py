@@ -6,18 +6,29 @@ state: a unit that runs twice writes the same file twice.
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bsq.dataset.samples import Stamps
 from bsq.dataset.storage import Place, failing_as
 from bsq_runtime.errors import InvalidArgument
+from bsq_runtime.formats.version2 import digest
 
-SETTINGS, OUTCOME, REPORT = b"bsq", b"bsq_outcome", "_failed.log"
+SETTINGS, OUTCOME, REPORT = b"bsq", b"bsq_outcome", ".failed.log"
 ROWS_IN_GROUP = 100  # what a writer, and a reader, holds unpacked
 OWN_COLUMNS = ("key", "width", "height", "tokens", "bsq")
+MIRRORED = "mirrored_"  # before the name of the second copy's column
+VERSION = 2
+
+
+@dataclass
+class Outcome:
+    stamps: Stamps = field(default_factory=dict)  # of the files that it was made from
+    failures: dict[str, str] = field(default_factory=dict)
+    ended_early: bool = False
 
 
 def shard_name(parts: list[Any]) -> str:
@@ -25,7 +36,7 @@ def shard_name(parts: list[Any]) -> str:
 
 
 def shard_names(folder: Place) -> list[str]:
-    return [name for name in folder.files() if name.endswith(".parquet") and name[0] not in "._"]
+    return [name for name in folder.names() if name.endswith(".parquet") and name[0] not in "._"]
 
 
 def open_shard(place: Place) -> tuple[pq.ParquetFile, dict[str, Any]]:
@@ -34,7 +45,18 @@ def open_shard(place: Place) -> tuple[pq.ParquetFile, dict[str, Any]]:
         file = pq.ParquetFile(place.open())
     if SETTINGS not in (file.metadata.metadata or {}):
         raise InvalidArgument(f"{place.path} was not written by bsq dataset")
-    return file, json.loads(file.metadata.metadata[SETTINGS])
+    settings = json.loads(file.metadata.metadata[SETTINGS])
+    if settings["version"] > VERSION:
+        raise InvalidArgument(f"{place.path} needs a newer bsq")
+    return file, settings
+
+
+def upgraded(settings: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 held the path of SRC itself, and the columns, which may now grow."""
+    if settings["version"] == VERSION:
+        return settings
+    kept = {key: value for key, value in settings.items() if key != "columns"}
+    return kept | {"version": VERSION, "source": digest(settings["source"]), "mirror": False}
 
 
 def schema_for(settings: dict[str, Any], carried: pa.Schema) -> pa.Schema:
@@ -48,20 +70,24 @@ def schema_for(settings: dict[str, Any], carried: pa.Schema) -> pa.Schema:
         payload = pa.field("bsq", pa.binary())
     others = [f.with_name(carried_name(f.name)).with_nullable(True) for f in carried]
     own = [("key", pa.string()), ("width", pa.int32()), ("height", pa.int32()), payload]
+    own += [payload.with_name(MIRRORED + payload.name)] * settings["mirror"]
     return pa.schema([*own, *others], {SETTINGS: json.dumps(settings)})
 
 
+def is_own(column: str) -> bool:
+    return column.removeprefix(MIRRORED) in OWN_COLUMNS
+
+
 def carried_name(name: str) -> str:
-    return f"source_{name}" if name in OWN_COLUMNS else name
+    return f"source_{name}" if is_own(name) else name
 
 
 class ShardWriter:
     """Rows are packed as they come, since a unit may be a whole tar of many thousand images."""
 
-    def __init__(self, schema: pa.Schema) -> None:
+    def __init__(self, schema: pa.Schema, outcome: Outcome) -> None:
         self.schema, self.count, self._buffer = schema, 0, pa.BufferOutputStream()
-        self.failures: dict[str, str] = {}
-        self.ended_early = False
+        self.outcome = outcome
         self._rows: list[dict[str, Any]] = []
         self._writer = pq.ParquetWriter(
             self._buffer, schema, compression="zstd", use_dictionary=False, write_statistics=["key"]
@@ -80,37 +106,6 @@ class ShardWriter:
 
     def finish(self, place: Place) -> None:
         self._flush()
-        outcome = {"failures": self.failures, "ended_early": self.ended_early}
-        self._writer.add_key_value_metadata({OUTCOME: json.dumps(outcome)})
+        self._writer.add_key_value_metadata({OUTCOME: json.dumps(asdict(self.outcome))})
         self._writer.close()
         place.write(self._buffer.getvalue())
-
-
-@dataclass
-class Survey:
-    """What a DEST holds already."""
-
-    rows: dict[str, int] = field(default_factory=dict)  # by shard
-    ended_early: set[str] = field(default_factory=set)  # shards
-    keys: set[str] = field(default_factory=set)
-    failures: dict[str, str] = field(default_factory=dict)
-
-
-def survey(folder: Place, settings: dict[str, Any], with_keys: bool) -> Survey:
-    found = Survey()
-    for name in shard_names(folder):
-        file, theirs = open_shard(folder / name)
-        if changed := [key for key in settings | theirs if theirs.get(key) != settings.get(key)]:
-            how = "; ".join(f"{k} was {theirs.get(k)!r}, now {settings.get(k)!r}" for k in changed)
-            raise InvalidArgument(
-                f"{folder.path} was made with other settings ({how}): use another DEST"
-            )
-        outcome = json.loads(file.metadata.metadata[OUTCOME])
-        found.rows[name] = file.metadata.num_rows
-        found.failures |= outcome["failures"]
-        if outcome["ended_early"]:
-            found.ended_early.add(name)
-        if with_keys:
-            found.keys.update(file.read(["key"], use_threads=False)["key"].to_pylist())
-    found.failures = {key: why for key, why in found.failures.items() if key not in found.keys}
-    return found

@@ -4,32 +4,33 @@ from pyarrow import fs
 
 from bsq.dataset.folder import Folder
 from bsq.dataset.parquet import Parquet
-from bsq.dataset.samples import Listing
-from bsq.dataset.storage import Place
+from bsq.dataset.samples import Source
+from bsq.dataset.storage import Listing, Place
 from bsq.dataset.tars import Tars
 from bsq_runtime.errors import FileError, InvalidArgument
 from bsq_runtime.media.reading import is_image_name
+from bsq_runtime.tars import is_tar_name
 
-Source = Folder | Tars | Parquet
 
-
-def open_source(place: Place, image_column: str | None) -> tuple[Source, Listing]:
-    """The source, which each worker gets, and the files to pass to its `units`, which they do not."""
+def open_source(place: Place, image_column: str | None) -> Source:
     if not place.exists():
         raise FileError(f"{place.path}: no such file or folder")
+    problems: dict[str, str] = {}
     if place.kind() == fs.FileType.File:
         folder, _, name = place.path.rpartition("/")
-        root, files = Place(place.system, folder), {name: 0}
+        root, files = Place(place.system, folder), {name: place.entry()}
     else:
-        root, listed = place, place.files(recursive=True)
-        files = {name: size for name, size in listed.items() if "/." not in f"/{name}"}
+        root, (files, problems) = place, place.tree()
+    source = _of_its_kind(place, root, files, image_column)
+    source.problems |= problems
+    return source
 
-    def ending(*suffixes: str) -> Listing:
-        return {name: size for name, size in files.items() if name.lower().endswith(suffixes)}
 
-    tars, tables = ending(".tar", ".tar.gz", ".tgz"), ending(".parquet")
+def _of_its_kind(place: Place, root: Place, files: Listing, image_column: str | None) -> Source:
+    tars = {name: entry for name, entry in files.items() if is_tar_name(name)}
+    tables = {name: entry for name, entry in files.items() if name.lower().endswith(".parquet")}
     for name in tars:  # img2dataset puts a table of metadata beside each
-        tables.pop(name.removesuffix(".tar") + ".parquet", None)
+        tables.pop(name.removesuffix(".gz").removesuffix(".tar") + ".parquet", None)
     kinds = {"images": any(map(is_image_name, files)), "tar shards": tars, "Parquet files": tables}
     if len(found := [name for name, there in kinds.items() if there]) != 1:
         held = " and ".join(found) or "none of them"
@@ -37,7 +38,7 @@ def open_source(place: Place, image_column: str | None) -> tuple[Source, Listing
             f"{place.path} must hold either images, tar shards or Parquet files, and holds {held}"
         )
     if tars:
-        return Tars.open(root, tars), tars
+        return Tars.open(root, tars)
     if tables:
-        return Parquet.open(root, tables, image_column), tables
-    return Folder.open(root, files), files
+        return Parquet.open(root, tables, image_column)
+    return Folder.open(root, files)

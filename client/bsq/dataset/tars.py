@@ -1,33 +1,32 @@
 """SRC as WebDataset shards: neighbouring members that share a name up to the first dot are one sample."""
 
-import tarfile
-import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby, islice
-from operator import itemgetter
-from pathlib import PurePosixPath
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from bsq.dataset.samples import SIDECARS, Listing, Sample, Unit, as_text
-from bsq.dataset.storage import Place
+from bsq.dataset.samples import SIDECARS, Sample, Source, Unit, as_text
+from bsq.dataset.storage import Listing, Place
 from bsq_runtime.errors import BadImage, Error, FileError
-from bsq_runtime.limits import check_bytes
 from bsq_runtime.media.reading import is_image_name
+from bsq_runtime.tars import members
 
-Members = dict[str, bytes]
 OTHER = "other_files"  # a sample's members that have no column of their own
 _OTHER_TYPE = pa.list_(pa.struct([("name", pa.string()), ("data", pa.binary())]))
 
 
-@dataclass
-class Tars:
-    root: Place
-    columns: pa.Schema
+class Group(NamedTuple):
+    stem: str
+    images: dict[str, bytes | FileError]  # by name
+    beside: dict[str, bytes]  # by extension
 
+
+@dataclass
+class Tars(Source):
     @classmethod
     def open(cls, root: Place, files: Listing) -> "Tars":
         kinds = set[str]()
@@ -36,26 +35,28 @@ class Tars:
                 kinds.update(beside if images else ())
         fields = [
             (kind, pa.string() if kind.rpartition(".")[2] in SIDECARS else pa.binary())
-            for kind in sorted(kinds)
+            for kind in sorted(kinds - {OTHER, ""})
         ]
-        return cls(root, pa.schema([*fields, (OTHER, _OTHER_TYPE)]))
+        return cls(root, pa.schema([*fields, (OTHER, _OTHER_TYPE)]), files)
 
-    def units(self, files: Listing, done: set[str], failed: set[str]) -> Iterator[Unit]:
-        return (Unit([name], None) for name in files)
+    def units(self, done: set[str], failed: set[str]) -> Iterator[Unit]:
+        return (Unit([name], None, self.stamps([name])) for name in self.files)
 
     def samples(self, parts: list[Any]) -> Iterator[Sample]:
-        (name,) = parts
+        (name,), times = parts, Counter[str]()
         try:
             for stem, images, beside in _groups(self.root / name):
                 columns = self._columns(beside)
                 for member, data in images.items():
-                    yield Sample(f"{name}/{member}", data, columns)
+                    times[member] += 1  # archives that were joined may use a name again
+                    again = f"#{times[member]}" if times[member] > 1 else ""
+                    yield Sample(f"{name}/{member}{again}", data, columns)
                 if not images:
                     yield Sample(f"{name}/{stem}", BadImage("the sample has no image file"), {})
         except Error as error:
             yield Sample(name, error, {}, ends_early=True)
 
-    def _columns(self, beside: Members) -> dict[str, Any]:
+    def _columns(self, beside: dict[str, bytes]) -> dict[str, Any]:
         columns: dict[str, Any] = {OTHER: []}
         for kind, data in beside.items():
             if kind not in self.columns.names or kind == OTHER:
@@ -66,28 +67,24 @@ class Tars:
         return columns
 
 
-def _groups(place: Place) -> Iterator[tuple[str, Members, Members]]:
-    """Each sample's stem, its images by name, and its other members by extension."""
+def _groups(place: Place) -> Iterator[Group]:
+    group = None
     try:
-        with place.open() as file, tarfile.open(fileobj=file, mode="r|*", bufsize=2**18) as tar:
-            for stem, group in groupby(_members(tar), itemgetter(0)):
-                images, beside = {}, {}
-                for _, kind, data in group:
-                    if is_image_name(name := f"{stem}.{kind}"):
-                        images[name] = data
-                    else:
-                        beside[kind] = data
-                yield stem, images, beside
-    except (tarfile.TarError, OSError, EOFError, zlib.error) as error:
-        raise FileError(f"the rest of the archive is unreadable: {error}") from error
-
-
-def _members(tar: tarfile.TarFile) -> Iterator[tuple[str, str, bytes]]:
-    """Stem, extension and content."""
-    while member := tar.next():
-        tar.members.clear()  # type: ignore[attr-defined]  # it would remember them all
-        path = PurePosixPath(member.name.encode(errors="backslashreplace").decode())
-        stem, _, kind = path.name.partition(".")
-        if stem and member.isfile() and (content := tar.extractfile(member)):
-            check_bytes(member.name, member.size)
-            yield str(path.parent / stem), kind, content.read()
+        with place.open() as file:
+            for path, data in members(file):
+                start, _, kind = path.name.partition(".")
+                stem, name = str(path.parent / start), str(path)
+                if not start:
+                    continue
+                if group and (stem != group.stem or name in group.images or kind in group.beside):
+                    yield group
+                    group = None
+                group = group or Group(stem, {}, {})
+                if isinstance(data, FileError) or is_image_name(name):
+                    group.images[name] = data
+                else:
+                    group.beside[kind] = data
+    except Error:
+        yield from [group] if group and group.images else []
+        raise
+    yield from [group] if group else []
