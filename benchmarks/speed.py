@@ -20,8 +20,8 @@ from threadpoolctl import threadpool_limits
 from torch.utils.flop_counter import FlopCounterMode
 
 import bsq
-from bsq_runtime.packs.catalog import Catalog
 from bsq_runtime.networks.sessions import open_gpu
+from bsq_runtime.packs.catalog import Catalog
 from bsq_train.evaluation.report import table
 from bsq_train.models.weights import load_model
 

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from bsq.dataset import Reader
-from bsq_train.quantizers import pack_bits, unpack_signs
+from bsq_train.quantizers.codes import pack_bits, unpack_signs
 
 
 class Generator(nn.Module):

@@ -7,12 +7,16 @@ from pathlib import Path
 from bsq_runtime.options import Declaration, declared
 
 PROTO = Path(__file__).parent / "bsq_proto/v1/bsq.proto"
-_BLOCK = re.compile(r"(  // The options of (\w+), from options\.py\.\n).*?^}", re.DOTALL | re.MULTILINE)
+_BLOCK = re.compile(
+    r"(  // The options of (\w+), from options\.py\.\n).*?^}", re.DOTALL | re.MULTILINE
+)
 
 
 def _field(operation: str, name: str, option: Declaration, grouped: bool) -> str:
     is_number = option.type.wire.startswith(("uint", "double"))
-    comment = textwrap.indent(textwrap.fill(f"{option.help[0].upper()}{option.help[1:]}.", 92), "// ")
+    comment = textwrap.indent(
+        textwrap.fill(f"{option.help[0].upper()}{option.help[1:]}.", 92), "// "
+    )
     label = "optional " if is_number and not grouped else ""
     return f"{comment}\n{label}{option.type.wire} {name} = {option.numbers[operation]};\n"
 

@@ -2,14 +2,17 @@
 
 The property tests feed them mutations of their seeds. To fuzz one, with atheris installed:
 
-    python tests/parsers.py container|tokens|manifest|wire -max_total_time=600
+    python tests/parsers.py container|tokens|manifest|wire|image|parts|tar|annotations -max_total_time=600
 """
 
+import gzip
 import io
+import json
 import sys
 import tempfile
 import zipfile
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -17,7 +20,7 @@ if __name__ == "__main__":
     import atheris
 
 with (
-    atheris.instrument_imports(["bsq_runtime", "bsq_proto"])
+    atheris.instrument_imports(["bsq_runtime", "bsq_proto", "bsq.dataset"])
     if __name__ == "__main__"
     else nullcontext()
 ):
@@ -25,12 +28,19 @@ with (
     from PIL import Image
 
     import bsq
+    import builders
+    from bsq.dataset.annotations import read_annotations
     from bsq_proto.v1 import bsq_pb2, messages
-    from bsq_runtime.packs.catalog import SHIPPED, Catalog
     from bsq_runtime.engine import Engine
+    from bsq_runtime.formats.version1 import in_sections
     from bsq_runtime.jobs import Job
-    from bsq_runtime.packs.pack import Manifest
+    from bsq_runtime.media import parts as side_parts
+    from bsq_runtime.media.colour import as_viewed
     from bsq_runtime.media.reading import file_pixels, read_picture
+    from bsq_runtime.media.writing import image_file
+    from bsq_runtime.packs.catalog import SHIPPED, Catalog
+    from bsq_runtime.packs.manifest import Manifest
+    from bsq_runtime.tars import members
     from support import file_of, photo, resealed
 
 ENGINE = Engine(Catalog(), 1)
@@ -38,6 +48,8 @@ ENGINE = Engine(Catalog(), 1)
 
 def container(data):
     """Resealed, or the checksum would stop nearly everything at the door."""
+    with suppress(bsq.Error):
+        ENGINE.run(Job("decompress_tokens", resealed(data)))
     ENGINE.run(Job("decompress", resealed(data), format="png"))
 
 
@@ -58,21 +70,64 @@ def tokens(data):
 
 def manifest(data):
     parsed = Manifest.parse(data)
-    assert max(parsed.channels) <= sum(parsed.groups)
+    assert max(parsed.channels) <= parsed.width
 
 
 def wire(data):
-    job = messages.call_to_job(messages.parse(bsq_pb2.Call, data))
+    job = messages.request_to_order(*messages.unwrap(messages.parse(bsq_pb2.Call, data))).job()
     if (
         job.operation in ("compress", "tokenize")
         and isinstance(job.source, bytes)
         and file_pixels(job.source) > 10**5
     ):
         return  # a valid call, and only slow
-    messages.result_to_answer(job.operation, ENGINE.run(job)).SerializeToString()
+    messages.result_to_response(job.operation, ENGINE.run(job))
 
 
-PARSERS = {parser.__name__: parser for parser in (container, tokens, manifest, wire)}
+def image(data):
+    """`read_picture` turns every exception into ours, so this looks for crashes, hangs and bad results."""
+    if file_pixels(data, 0) < 10**5:
+        picture = read_picture(data, 0)
+        assert picture.whole().size == picture.size == as_viewed(picture).whole().size
+
+
+def parts(data):
+    """As each side part of a decoded picture, on its way to each format and back."""
+    name, format = (
+        side_parts.NAMES[sum(data[:1]) % 8],
+        ("png", "jpeg", "webp", "tiff")[sum(data[:1]) // 8 % 4],
+    )
+    decoded = Image.new("RGB", (2, 2))
+    decoded.info = side_parts.to_info({"dpi": b"\0\0\x96C" * 2} | {name: data[1:]}, "RGB")
+    side_parts.to_store(read_picture(decoded).parts, strip=False)
+    image_file(decoded, format)
+
+
+def tar(data):
+    assert all(
+        len(content) <= 1100 * len(data)
+        for _, content in members(io.BytesIO(data))
+        if type(content) is bytes
+    )
+
+
+def annotations(data):
+    class Folder:
+        def __truediv__(self, name):
+            return self
+
+        def read(self):
+            return data
+
+    name = "metadata.jsonl" if data.startswith(b"{") else "metadata.csv"
+    rows, columns = read_annotations(Folder(), {name: None})
+    assert all(row.keys() <= set(columns.names) for row in rows.values())
+
+
+PARSERS = {
+    parser.__name__: parser
+    for parser in (container, tokens, manifest, wire, image, parts, tar, annotations)
+}
 
 
 @cache
@@ -85,7 +140,16 @@ def seeds(name):
         ENGINE.run(Job("compress", rich, **target)).value for target in ({}, {"bits_per_token": 18})
     ]
     codec, plain = (ENGINE.run(Job("decompress_tokens", file)).value for file in files)
+    frames = replace(plain, values=np.stack([plain.values] * 2))
+    scales = bsq.Tokens.from_scales([replace(plain, values=plain.values[:1, :1]), plain])
+    files.append(ENGINE.run(Job("compress_tokens", frames)).value)
+    rich.info |= {"dpi": (300, 300), "Title": "words", "comment": b"more", "iptc": builders.IPTC}
+    files += [ENGINE.run(Job("compress", rich, lossless=exact)).value for exact in (False, True)]
+    beside = read_picture(rich).parts | {"xmp": builders.MOTION_XMP}
+    first = json.loads((SHIPPED / "tokens/manifest.json").read_bytes())
     jobs = [
+        Job("compress_tokens", scales),
+        Job("decompress", files[-1], box=(1, 1, 5, 5), max_side=2),
         Job("compress", read_picture(rich), size=300),
         Job("tokenize", file_of(photo(9, 9))),
         Job("detokenize", plain, format="jpeg"),
@@ -98,9 +162,34 @@ def seeds(name):
         ]
     return {
         "container": files,
-        "tokens": [plain.to_bytes(), codec.to_bytes(), *arrays],
-        "manifest": [(SHIPPED / "tokens/manifest.json").read_bytes()],
-        "wire": [messages.job_to_call(job).SerializeToString() for job in jobs],
+        "tokens": [
+            plain.to_bytes(),
+            codec.to_bytes(),
+            frames.to_bytes(),
+            scales.to_bytes(),
+            *arrays,
+        ],
+        "manifest": [
+            json.dumps(m).encode()
+            for m in (first, in_sections(first) | {"format": 2, "prior": None})
+        ],
+        "wire": [
+            messages.wrap(bsq_pb2.Call, job.operation, messages.job_to_request(job)) for job in jobs
+        ],
+        "image": [make(photo(24, 16)) for make in builders.EVERY_FORMAT.values()],
+        "parts": [
+            bytes([8 * to + side_parts.NAMES.index(n)]) + part
+            for n, part in beside.items()
+            for to in range(4)
+        ],
+        "tar": [
+            archive := builders.tar_of({"a.png": b"x"})[:2048],
+            gzip.compress(archive, mtime=0),
+        ],
+        "annotations": [
+            b'{"file_name": "a.png", "n": [1], "t": {"a": 1.5}}\n',
+            b'file_name,n,t\na.png,1,"x,y"\n',
+        ],
     }[name]
 
 

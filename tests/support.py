@@ -1,6 +1,7 @@
 """Pictures, processes and small helpers that the tests share."""
 
 import io
+import itertools
 import os
 import re
 import signal
@@ -9,6 +10,7 @@ import sys
 import time
 import urllib.request
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +19,12 @@ import pytest
 import skimage.data
 from PIL import Image
 
+import bsq
+from bsq_runtime.formats.container import HEADER_BYTES
+from bsq_runtime.formats.contents import Cursor, leb128
+
 ROOT = Path(__file__).parent.parent
-BIN = Path(sys.executable).parent
+GOLDEN, BIN = ROOT / "tests/golden", Path(sys.executable).parent
 
 
 def photo(width=160, height=120):
@@ -44,8 +50,17 @@ def psnr(first, second):
 
 
 def resealed(data):
-    """A .bsq file with its last checksum made right again, as a forger would."""
-    return bytes(data[:-4]) + zlib.crc32(data[:-4]).to_bytes(4, "little")
+    """A .bsq file with its checksums made right again, as a forger would."""
+    if data[3:4] != b"\2":
+        return bytes(data[:-4]) + zlib.crc32(data[:-4]).to_bytes(4, "little")
+    cursor, sealed = Cursor(memoryview(bytes(data)), HEADER_BYTES), bytearray(data)
+    with suppress(bsq.Error):
+        for place in itertools.count():
+            start, _, _, _ = cursor.at, cursor.take(1), cursor.number(), cursor.sized()
+            covered = data[:HEADER_BYTES] + leb128(place) + data[start : cursor.at]
+            cursor.take(4)
+            sealed[cursor.at - 4 : cursor.at] = zlib.crc32(covered).to_bytes(4, "little")
+    return bytes(sealed)
 
 
 def shared(name):
@@ -94,6 +109,7 @@ class Server:
         return self.log_file.read_text()
 
     def workers(self):
+        """Oldest first. Of those that it starts with, the last only reads headers."""
         return [
             p
             for p in psutil.Process(self.process.pid).children()

@@ -85,7 +85,9 @@ class Client:
             self._backend()  # fail now, not at the first call
 
     @_operation
-    def tokenize(self, image: ImageLike, bits_per_token: int | None = None, **options: Any) -> Tokens:
+    def tokenize(
+        self, image: ImageLike, bits_per_token: int | None = None, **options: Any
+    ) -> Tokens:
         """Tokens of the image as a viewer sees it: upright, sRGB, over white. 18 bits by default."""
         return self.run("tokenize", image, bits_per_token=bits_per_token, **options).value
 
@@ -152,7 +154,9 @@ class Client:
         scope, window = Scope(crowded=True), self.window(window)
         with ThreadPoolExecutor(window, initializer=SCOPE.set, initargs=(scope,)) as pool:
             try:
-                yield from map_ahead(pool, attempt, (taken(item, method) for item in items), 2 * window)
+                yield from map_ahead(
+                    pool, attempt, (taken(item, method) for item in items), 2 * window
+                )
             finally:
                 scope.cancel()
 

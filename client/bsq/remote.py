@@ -128,7 +128,9 @@ class Remote:
         )
         if not watch.scope.outside:  # the blocking form needs no thread of gRPC's
             return method(request, watch.time_left(), self._metadata)
-        with _cancellable(method.future(request, watch.time_left(), self._metadata), watch) as future:
+        with _cancellable(
+            method.future(request, watch.time_left(), self._metadata), watch
+        ) as future:
             return future.result()
 
     def _transfer(self, channel: grpc.Channel, request: bytes, watch: Watch) -> Any:

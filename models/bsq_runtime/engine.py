@@ -52,7 +52,9 @@ class Engine:
     def _tokenize(self, job: Job, progress: Progress) -> Result:
         with self._open_image(job, progress) as (line, picture):
             picture, setting = as_viewed(picture), line.pack.setting_for(job.options)
-            tiles = line.each(lambda at: line.quantize(line.latent(picture, at), setting), line.tiles)
+            tiles = line.each(
+                lambda at: line.quantize(line.latent(picture, at), setting), line.tiles
+            )
             return Result(line.join(tiles, setting), picture.notes, pixels=math.prod(line.size))
 
     def _detokenize(self, job: Job, progress: Progress) -> Result:

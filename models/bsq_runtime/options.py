@@ -31,7 +31,9 @@ class Type(NamedTuple):
 
 def whole(low: int, high: int) -> Type:
     def check(value: Any) -> int:
-        if isinstance(value, bool) or not (isinstance(value, Integral) and low <= int(value) <= high):
+        if isinstance(value, bool) or not (
+            isinstance(value, Integral) and low <= int(value) <= high
+        ):
             span = f"from {low} to {high}" if high < 2**31 else f"of at least {low}"
             raise ValueError(f"a whole number {span}")
         return int(value)
@@ -137,9 +139,7 @@ class Options:
         POSITIVE, "--psnr DB", "the smallest file that reaches this PSNR", target=True, compress=7
     )
     lossless: bool = _option(SWITCH, "--lossless", "keep the exact pixels", True, compress=10)
-    strip: bool = _option(
-        SWITCH, "--strip", "drop EXIF, XMP, IPTC, comments and text", compress=8
-    )
+    strip: bool = _option(SWITCH, "--strip", "drop EXIF, XMP, IPTC, comments and text", compress=8)
     frame: int | None = _option(
         whole(0, 2**31), "--frame N", "which frame or page, from 0", tokenize=4, compress=9
     )
@@ -151,7 +151,7 @@ class Options:
         detokenize=3,
         decompress=2,
     )
-    box: Box | None = _option(
+    box: tuple[int, int, int, int] | None = _option(
         Type(_box, numbers, "repeated uint32"),
         "--box L,T,R,B",
         "decode only this rectangle: left, top, right, bottom",

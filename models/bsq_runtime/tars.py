@@ -55,7 +55,10 @@ def members(file: IO[bytes]) -> Iterator[tuple[PurePosixPath, bytes | FileError]
                 tar.members.clear()  # type: ignore[attr-defined]  # it would remember them all
                 path = PurePosixPath(member.name.encode(errors="backslashreplace").decode())
                 if member.islnk() or member.issym():
-                    yield path, FileError("it is a link: make the archive with tar -h --hard-dereference")
+                    yield (
+                        path,
+                        FileError("it is a link: make the archive with tar -h --hard-dereference"),
+                    )
                 elif member.isfile() and (content := tar.extractfile(member)):
                     check_bytes(str(path), member.size)
                     yield path, content.read()

@@ -48,7 +48,9 @@ class Tokens:
             scale.coarser or (scale._labels(), scale.frames) != (self._labels(), self.frames)
             for scale in self.coarser
         ):
-            raise InvalidArgument(f"scales must differ only in their grids, and be at most {MAX_SCALES}")
+            raise InvalidArgument(
+                f"scales must differ only in their grids, and be at most {MAX_SCALES}"
+            )
 
     @classmethod
     def from_bits(cls, bits: ArrayLike, *, stages: int = 1, **fields: Any) -> "Tokens":
@@ -187,7 +189,8 @@ def _integers(values: ArrayLike, name: str, dimensions: int, bits: int) -> NDArr
         raise InvalidArgument(f"{name} must be a rectangular array") from error
     if array.dtype.kind not in "biu" or array.ndim - dimensions not in (0, 1) or not array.size:
         raise InvalidArgument(
-            f"{name} must be a non-empty {dimensions}-D array of integers, or a stack of frames, not {array.dtype} {array.shape}"
+            f"{name} must be a non-empty {dimensions}-D array of integers, or a stack of frames, "
+            f"not {array.dtype} {array.shape}"
         )
     low, high = int(array.min()), int(array.max())
     if low < 0 or high >> bits:

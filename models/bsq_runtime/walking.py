@@ -38,7 +38,9 @@ def walk(root: PathLike) -> Iterator[Found]:
                 with os.scandir(folder) as listing:
                     entries = sorted(listing, key=lambda entry: entry.name)
             except OSError as error:
-                yield Found(prefix[:-1], folder, FileError(f"cannot read {folder}: {error.strerror}"))
+                yield Found(
+                    prefix[:-1], folder, FileError(f"cannot read {folder}: {error.strerror}")
+                )
                 continue
             inside = []
             for entry in entries:

@@ -28,7 +28,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     fit = add(
         "fit",
-        "fit",
+        "training.fit",
         "fine-tune a pack, or train a new one",
         "images, or tar shards of them",
         "the new pack's folder",
@@ -62,7 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
             "--ssim",
             float,
             None,
-            "share of the loss that follows MS-SSIM; default: 0.5, or 0 for tokens",
+            "share of the loss that follows MS-SSIM; default: 0.3, or 0 for tokens",
         ),
         ("--lpips", float, 0, "weight of the LPIPS loss; try 1"),
         ("--adversarial", float, 0, "weight of the adversarial loss; try 0.1"),
@@ -75,6 +75,14 @@ def build_parser() -> argparse.ArgumentParser:
             metavar="X",
             help=help + (f" (default: {default})" if default else ""),
         )
+    fit.add_argument(
+        "--span",
+        type=float,
+        nargs=2,
+        default=(0, 1),
+        metavar=("FROM", "TO"),
+        help="run only this stretch of the schedule, to spread a long one over several runs",
+    )
     fit.add_argument("--augment", action="store_true", help="mirror, turn and recolour the crops")
     fit.add_argument(
         "--credit",
@@ -85,7 +93,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     evaluate = add(
         "eval",
-        "evaluate",
+        "evaluation.evaluate",
         "measure packs against JPEG, WebP, AVIF and JPEG XL",
         "images",
         "a folder for the tables and plots",
@@ -105,7 +113,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     compare = add(
         "compare",
-        "compare",
+        "evaluation.compare",
         "train one small autoencoder with each quantizer",
         "images, or MNIST as an .npz file",
         "a folder for the tables and plots",

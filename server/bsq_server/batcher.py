@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bsq_runtime.packs.pack import Pack
 from bsq_runtime.networks.sessions import Arrays, Runner
+from bsq_runtime.packs.pack import Pack
 from bsq_server import metrics
 
 LONGEST_WAIT = 60  # seconds for a tile: a GPU that hangs must not hold its workers for good

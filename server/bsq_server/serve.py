@@ -83,7 +83,9 @@ async def serve(settings: Settings, stop: threading.Event) -> None:
             await server.stop(settings.drain_seconds)
 
 
-async def _watch(watchdog: Watchdog, checks: health.aio.HealthServicer, stop: threading.Event) -> None:
+async def _watch(
+    watchdog: Watchdog, checks: health.aio.HealthServicer, stop: threading.Event
+) -> None:
     known = ""
     while not await asyncio.to_thread(stop.wait, CHECK_SECONDS):
         if (trouble := await asyncio.to_thread(watchdog.check)) != known:

@@ -53,7 +53,10 @@ class Service:
             async with asyncio.TaskGroup() as group:
 
                 async def read() -> None:
-                    while await window.acquire() and (data := await self.streams.read(context, None)) is not None:
+                    while (
+                        await window.acquire()
+                        and (data := await self.streams.read(context, None)) is not None
+                    ):
                         started.put_nowait(group.create_task(self._batch_item(data)))
                     started.put_nowait(None)
 
@@ -92,7 +95,9 @@ class Service:
         work.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
-                await self.streams.write(context, pb.TransferResponse(progress=event).SerializeToString())
+                await self.streams.write(
+                    context, pb.TransferResponse(progress=event).SerializeToString()
+                )
             answer = messages.wrap(pb.Answer, *await work)
         finally:
             work.cancel()

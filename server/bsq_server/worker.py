@@ -45,7 +45,9 @@ class _Line:
 
 def work(pipe: Connection, catalog: Catalog, threads: int, gpu: bool, background: bool) -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.SIG_IGN)  # sent to the whole group, they would cut the drain short
+        signal.signal(
+            stop, signal.SIG_IGN
+        )  # sent to the whole group, they would cut the drain short
     if background and hasattr(os, "nice"):
         os.nice(10)
     line = _Line(pipe)

@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import numpy as np
-import psutil
 import pytest
 from PIL import Image
 
@@ -37,7 +36,7 @@ def contents(folder):
 
 
 def test_there_and_back(client, folder):
-    where = "".join(f" --server {server}" for server in client.options.servers)
+    where = "".join(f" --server {server}" for server in client.settings.servers)
     _, summary = run("compress a.png -q 60" + where)
     assert summary.count("\n") == 1 and all(word in summary for word in ("kB", "x,", "bpp", " s"))
     assert (folder / "a.png.bsq").read_bytes() == client.compress("a.png", 60)
@@ -105,7 +104,6 @@ def test_failures_give_one_line_and_change_nothing(folder, embedded):
             "compress text.png": "text.png: not a JPEG",
             "compress missing.png": "No such file",
             "compress .": "-r",
-            "compress a.png -q 101": "1 to 100",
             "compress a.png --size 9": "nearest",
             "compress a.png -o cut.bsq": "already exists",
             "compress a.png -f -o a.png": "is an input",
@@ -113,7 +111,6 @@ def test_failures_give_one_line_and_change_nothing(folder, embedded):
             "decompress cut.bsq": "damaged",
             "decompress alien.bsq": "unknown pack",
             "decompress clear.bsq -o out.jpg": "cannot hold alpha",
-            "decompress clear.bsq -o out.xyz": "cannot write",
             "detokenize a.png": "not a token file",
             "info a.png": "not a .bsq",
             f"compress a.png --server 127.0.0.1:{unused.getsockname()[1]}": "cannot reach",
@@ -121,6 +118,23 @@ def test_failures_give_one_line_and_change_nothing(folder, embedded):
             _, said = run(line, status=1)
             assert words in said and said.count("\n") == 1, line
     assert contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "compress a.png -q 0",
+        "compress a.png -q 101",
+        "compress a.png --size lots",
+        "compress a.png -q 5 --lossless",
+        "compress a.png --json -o -",
+        "decompress a.bsq -o out.xyz",
+        "decompress a.bsq --quality 50",
+        "decompress a.bsq --box 1,2,3",
+    ],
+)
+def test_wrong_usage_gives_one_line_and_status_2(line):
+    assert run(line, status=2)[1].count("\n") == 1
 
 
 def test_a_tree_is_mirrored_and_a_bad_file_fails_alone(folder):
@@ -131,7 +145,7 @@ def test_a_tree_is_mirrored_and_a_bad_file_fails_alone(folder):
     for name in ("bad.png", "notes.txt", "._a.jpg"):
         (folder / "in" / name).write_text("hello")
     _, said = run("compress -r in -o out", status=1)
-    assert "in/bad.png" in said and "4 of 5 files" in said and "\x1b" not in said
+    assert "in/bad.png" in said and "4 done, 2 skipped, 1 failed" in said and "\x1b" not in said
     assert contents(folder / "out").keys() == {name + ".bsq" for name in names}
     run("decompress -r out")
     assert len(contents(folder / "out")) == 8
@@ -175,15 +189,16 @@ def test_a_full_disk_leaves_the_old_file(folder, monkeypatch):
     assert process.returncode == 1 and contents(folder) == before
 
 
-def test_ctrl_c_leaves_nothing(folder):
-    (folder / "big.bmp").write_bytes(file_of(photo(4000, 4000), "BMP"))
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_while_writing_leaves_nothing(folder, embedded, stop):
+    (folder / "big.bsq").write_bytes(embedded.compress(photo(1500, 1500)))
     process = start_after(
-        "signal.signal(signal.SIGINT, signal.SIG_DFL)", "compress big.bmp --psnr 35"
+        f"signal.signal({stop}, signal.SIG_DFL)", "decompress big.bsq --format avif"
     )
-    eventually(lambda: psutil.Process(process.pid).memory_info().rss > 200e6)
-    process.send_signal(signal.SIGINT)
+    eventually(lambda: any(folder.glob(".*.partial")))
+    process.send_signal(stop)
     assert process.communicate(timeout=60)[1] == b"bsq: interrupted\n" and process.returncode == 130
-    assert sorted(os.listdir()) == ["a.png", "big.bmp"]
+    assert sorted(os.listdir()) == ["a.png", "big.bsq"]
 
 
 def test_stats(folder):

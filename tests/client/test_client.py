@@ -7,7 +7,7 @@ import pickle
 import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,8 @@ from PIL import Image
 
 import bsq
 from bsq_runtime.networks.sessions import Sessions
-from support import file_of, photo, psnr, resealed
+from bsq_runtime.stills.pipeline import Pipeline
+from support import eventually, file_of, photo, psnr, resealed
 
 
 def test_a_photograph_goes_there_and_back(client, embedded, tmp_path):
@@ -115,7 +116,7 @@ def test_a_search_runs_the_encoder_once(embedded, monkeypatch, target):
     assert graphs.count("encoder.onnx") == 1 < graphs.count("quantizer.onnx") < 12
 
 
-@pytest.mark.parametrize(("name", "value"), [("size", 10), ("size", 10**7), ("psnr", 80)])
+@pytest.mark.parametrize(("name", "value"), [("size", 10), ("psnr", 80)])
 def test_a_target_out_of_reach_names_one_within(client, name, value):
     with pytest.raises(bsq.UnreachableTarget) as caught:
         client.compress(photo(), **{name: value})
@@ -123,6 +124,10 @@ def test_a_target_out_of_reach_names_one_within(client, name, value):
     assert client.compress(
         photo(), **{name: type(value)(nearest) if name == "size" else float(nearest)}
     )
+
+
+def test_a_size_above_every_file_gives_the_best(client):
+    assert client.compress(photo(), size="10MB") == client.compress(photo(), 100)
 
 
 def other_pack(client):
@@ -150,6 +155,14 @@ MISTAKES = [
     (bsq.InvalidArgument, lambda c: c.detokenize(np.zeros((2, 2), int))),
     (bsq.InvalidArgument, lambda c: c.detokenize(bsq.Tokens.from_ids([[1]], size=(100, 100)))),
     (bsq.InvalidArgument, lambda c: c.decompress(None)),
+    (bsq.InvalidArgument, lambda c: c.compress(c.tokenize(photo()))),
+    (bsq.InvalidArgument, lambda c: c.compress(photo(), qualty=5)),
+    (bsq.InvalidArgument, lambda c: c.detokenize(c.tokenize(photo()), model="codec")),
+    (bsq.InvalidArgument, lambda c: c.compress_tokens(c.tokenize(photo()), model="codec")),
+    (bsq.InvalidArgument, lambda c: c.decompress(c.compress(photo()), box=(0, 0, 161, 9))),
+    (bsq.InvalidArgument, lambda c: c.decompress(c.compress(photo()), box=(5, 5, 5, 9))),
+    (bsq.InvalidArgument, lambda c: c.decompress(c.compress(photo()), quality=5)),
+    (bsq.InvalidArgument, lambda c: c.compress(Image.new("I;16", (9, 9)), lossless=True)),
 ]
 
 
@@ -173,7 +186,7 @@ def test_info(client, embedded):
 
 def test_deadlines(client):
     with pytest.raises(bsq.DeadlineExceeded):
-        bsq.Client(client.options.servers, timeout=0.05).compress(photo(3000, 3000))
+        bsq.Client(client.settings.servers, timeout=0.05).compress(photo(3000, 3000))
 
 
 def test_map_is_ordered_lazy_and_lets_one_item_fail_alone(client):
@@ -207,7 +220,7 @@ def test_async(client):
             yield item
 
     async def main():
-        async with bsq.AsyncClient(client.options.servers, device="cpu") as twin:
+        async with bsq.AsyncClient(client.settings.servers, device="cpu") as twin:
             data, tokens = await asyncio.gather(twin.compress(photo(), 30), twin.tokenize(photo()))
             assert (data, tokens) == (client.compress(photo(), 30), client.tokenize(photo()))
             assert await twin.decompress(data) == client.decompress(data)
@@ -219,16 +232,50 @@ def test_async(client):
                 and isinstance(results[1], bsq.BadImage)
                 and results[2].size == (64, 64)
             )
-            with pytest.raises(TimeoutError):
-                await asyncio.wait_for(twin.compress(photo(3000, 3000)), 0.05)
 
     asyncio.run(main())
+
+
+def test_cancelling_a_task_stops_its_work_here(monkeypatch):
+    tiles, latent = [], Pipeline.latent
+    monkeypatch.setattr(Pipeline, "latent", lambda *all: tiles.append(1) or latent(*all))
+    job = asyncio.run(cancelled(bsq.AsyncClient(threads=1, device="cpu"), lambda: tiles))
+    assert isinstance(job.exception(60), bsq.Cancelled) and len(tiles) < 10  # of 100
+
+
+def test_cancelling_a_task_stops_its_work_on_the_server(server):
+    names = (
+        'bsq_queue_pixels{lane="large"',
+        'bsq_calls_total{operation="compress",status="CANCELLED"',
+    )
+    before = server.metric(names[1])
+    asyncio.run(cancelled(bsq.AsyncClient(server.address), lambda: server.metric(names[0])))
+    eventually(lambda: server.metric(names[1]) == before + 1 and not server.metric(names[0]))
+
+
+async def cancelled(client, has_begun):
+    """Returns the future of the call underneath."""
+    run, underneath = client.sync.run, Future()
+
+    def watched(*arguments, **options):
+        try:
+            underneath.set_result(run(*arguments, **options))
+        except bsq.Error as error:
+            underneath.set_exception(error)
+        return underneath.result()
+
+    client.sync.run = watched
+    task = asyncio.create_task(client.compress(file_of(Image.new("1", (10_000, 10_000)))))
+    await asyncio.to_thread(eventually, has_begun)
+    task.cancel()
+    await asyncio.wait([task])
+    return underneath
 
 
 def test_inside_forked_and_spawned_data_loader_workers(client):
     script = Path(__file__).with_name("data_loader.py")
     done = subprocess.run(
-        [sys.executable, script, *client.options.servers],
+        [sys.executable, script, *client.settings.servers],
         capture_output=True,
         text=True,
         timeout=200,
@@ -236,9 +283,10 @@ def test_inside_forked_and_spawned_data_loader_workers(client):
     assert done.stdout.split() == ["fork", "spawn"], done.stderr
 
 
-def test_without_onnxruntime_a_server_works_and_embedded_names_the_extra(server):
+def test_without_its_extra_a_server_works_and_embedded_names_the_extra(server):
     code = (
-        "import sys; sys.modules['onnxruntime'] = None; import bsq, numpy; a = numpy.zeros((9, 9, 3), 'uint8')\n"
+        "import sys; sys.modules['onnxruntime'] = sys.modules['constriction'] = None\n"
+        "import bsq, numpy; a = numpy.zeros((9, 9, 3), 'uint8')\n"
         f"print(bsq.Client('{server.address}').tokenize(a).shape); bsq.Client().tokenize(a)"
     )
     done = subprocess.run(

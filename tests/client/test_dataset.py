@@ -20,7 +20,7 @@ from PIL import Image
 
 import bsq
 from bsq import dataset
-from bsq.dataset.worker import fit
+from bsq.dataset.fitting import fit
 from bsq_runtime.media.reading import read_picture
 from support import BIN, ROOT, command, eventually, file_of, photo
 
@@ -71,7 +71,7 @@ def test_a_killed_job_stays_on_loopback_and_resumes(tmp_path):
     assert (
         done.returncode == 1
         and "bad.jpg: not a JPEG" in done.stderr
-        and "bad.jpg" in (out / "_failed.log").read_text()
+        and "bad.jpg" in (out / ".failed.log").read_text()
     )
     assert keys(out) == names and all(
         path.stat().st_mtime_ns == time for path, time in before.items()

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import bsq.pillow
-from support import photo
+from support import photo, resealed
 
 
 def test_save_and_open(embedded, tmp_path):
@@ -28,3 +28,11 @@ def test_opening_reads_the_header_alone(embedded):
     with pytest.raises(OSError, match="cut short") as caught:
         image.load()
     assert isinstance(caught.value, bsq.Error)
+
+
+def test_verify_decodes_to_the_end(embedded):
+    data = embedded.compress(photo())
+    Image.open(io.BytesIO(data)).verify()
+    for damaged in (data[:-1], resealed(data[:40] + b"??" + data[42:])):
+        with pytest.raises(OSError, match="damaged"):
+            Image.open(io.BytesIO(damaged)).verify()

@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image
 
 import bsq
-from bsq_runtime.media.writing import image_file
 from support import photo
 
 client, exif = bsq.Client(device="cpu"), Image.Exif()
@@ -29,4 +28,4 @@ for pack in client.info().packs:
         if not (path := Path(__file__).with_name(f"{pack.id}-{number}.bsq")).exists():
             path.write_bytes(client.compress(image, model=pack.id, **target))
             client.decompress_tokens(path).save(path.with_suffix(".npz"))
-            path.with_suffix(".png").write_bytes(image_file(client.decompress(path), "png"))
+            path.with_suffix(".png").write_bytes(client.decompress(path, format="png"))

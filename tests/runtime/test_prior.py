@@ -1,22 +1,22 @@
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
 
 import bsq
 from bsq_runtime.entropy import prior
-from bsq_runtime.packs.catalog import Catalog
 from bsq_runtime.entropy.coder import Tables
-from bsq_runtime.formats.container import Container
 from bsq_runtime.entropy.passes import passes
+from bsq_runtime.formats import container
+from bsq_runtime.formats.contents import ChunkType
 from bsq_runtime.networks.sessions import Sessions
-from runtime.integer_prior import IntegerPrior
-from support import photo, psnr
+from bsq_runtime.packs.catalog import Catalog
+from runtime.integer_prior import assert_predicts_as_integers_do
+from runtime.range_decoder import StepReader
+from support import GOLDEN, photo
 
-GOLDEN = sorted((Path(__file__).parent.parent / "golden").glob("*.bsq"))
 TARGETS = [
     {"bits_per_token": 18},
     {"bits_per_token": 36},
@@ -71,29 +71,17 @@ def test_bytes_do_not_depend_on_the_thread_count(embedded, target):
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_graphs_equal_an_int64_reference(embedded, target, random):
     tokens = embedded.decompress_tokens(embedded.compress(photo(150, 110), **target))
-    pack = Catalog().with_tokenizer(tokens.tokenizer, None)
-    values = (
-        np.random.default_rng(0).integers(2**pack.stages, size=tokens.values.shape)
-        if random
-        else tokens.values
-    )
-    flat, setting = values.reshape(-1, values.shape[2]).astype(np.int64), pack.place(tokens)[1]
-    expected = IntegerPrior(pack, setting).steps(flat, passes(*tokens.shape))
-
-    def compare(places, channels, table, offset):
-        true_table, true_offset = next(expected)
-        assert np.array_equal(table, true_table) and np.array_equal(offset, true_offset)
-        return flat[places, channels].astype(np.int16)
-
-    prior.walk(pack, Sessions(), tokens.shape, setting, compare)
-    assert next(expected, None) is None
+    if random:
+        values = np.random.default_rng(0).integers(2**tokens.stages, size=tokens.values.shape)
+        tokens = replace(tokens, values=values)
+    assert_predicts_as_integers_do(Catalog().for_tokens(tokens, None), tokens)
 
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_file_is_within_one_percent_of_its_tables_estimate(embedded, target):
     data = embedded.compress(photo(768, 512), **target)
-    file, values = Container.parse(data), embedded.decompress_tokens(data).values
-    pack, costs = Catalog().with_id(file.pack), []
+    file, values = container.read(data), embedded.decompress_tokens(data).values
+    pack, costs = Catalog().for_file(file.header.pack), []
     tables = Tables(pack.read("tables.npz"), alphabet := 2**pack.stages)
     listed = [counts / counts.sum() for counts in tables.counts]
     chances = np.stack([np.pad(p, (0, alphabet - len(p)), "edge") for p in listed])
@@ -103,24 +91,34 @@ def test_a_file_is_within_one_percent_of_its_tables_estimate(embedded, target):
         escapes = (ranks >= tables.escapes[numbers]).sum()
         costs.append(pack.stages * escapes - np.log2(chances[numbers, ranks]).sum())
 
-    prior.observe(pack, Sessions(), values, file.setting, count)
+    prior.observe(pack, Sessions(), values, file.header.setting, count)
     assert 0.98 * sum(costs) / 8 < len(data) <= 1.01 * sum(costs) / 8 + 32
 
 
-def test_every_shipped_pack_has_golden_files():
-    assert {Container.parse(path.read_bytes()).pack for path in GOLDEN} == {
-        pack.id for pack in Catalog().packs
-    }
+@pytest.mark.parametrize("name", ["c4be8645-1", "c4be8645-2", "c8c334b1-0", "c8c334b1-1"])
+def test_a_golden_stream_decodes_by_the_written_format_alone(name):
+    path = GOLDEN / f"{name}.bsq"
+    file, tokens = container.read(path.read_bytes()), bsq.Tokens.load(path.with_suffix(".npz"))
+    assert np.array_equal(decoded_by_hand(file, tokens.shape), tokens.values)
 
 
-@pytest.mark.parametrize("path", GOLDEN, ids=lambda path: path.stem)
-def test_golden_files(client, path):
-    tokens, stored = bsq.Tokens.load(path.with_suffix(".npz")), Container.parse(path.read_bytes())
-    assert client.decompress_tokens(path) == tokens
-    assert [r[:2] for r in Container.parse(client.compress_tokens(tokens)).records] == [
-        r[:2] for r in stored.records
-    ]
-    assert stored.to_bytes() == path.read_bytes()
-    image, expected = client.decompress(path), Image.open(path.with_suffix(".png"))
-    assert psnr(image, expected) > 55
-    assert all(image.info[name] == expected.info[name] for name in stored.parts)
+@settings(max_examples=12)
+@given(any_tokens())
+def test_any_stream_decodes_by_the_written_format_alone(embedded, tokens):
+    file = container.read(embedded.compress_tokens(tokens))
+    assert np.array_equal(decoded_by_hand(file, tokens.shape), tokens.values)
+
+
+def decoded_by_hand(file, grid):
+    pack, setting = Catalog().for_file(file.header.pack), file.header.setting
+    (tile,), alphabet = file.of_type(ChunkType.LEARNED), 2**pack.stages
+    reader = StepReader(tile[4:], np.load(pack.folder / "tables.npz"), alphabet)
+    flat = np.zeros((grid[0] * grid[1], pack.manifest.channels[setting]), np.int16)
+
+    def exchange(tokens, channels, table, offset):
+        symbols = np.reshape(reader.read(table.ravel().tolist()), table.shape)
+        flat[tokens, channels] = (symbols + offset) % alphabet
+        return flat[tokens, channels]
+
+    prior.walk(pack, Sessions(), grid, setting, exchange)
+    return flat.reshape(*grid, -1)

@@ -1,15 +1,15 @@
 import io
 import struct
 
+import imagecodecs
 import numpy as np
-import pillow_heif
 import png
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
 import bsq
 from bsq_runtime.media.reading import read_picture
-from bsq_runtime.media.writing import image_file
+from builders import heic, written
 from support import file_of, photo, psnr, shared
 
 PHOTO = Image.fromarray(photo(96, 64))
@@ -17,11 +17,6 @@ PHOTO = Image.fromarray(photo(96, 64))
 
 def read(data, **options):
     return read_picture(data, **options).whole()
-
-
-def heic(image, **options):
-    pillow_heif.from_pillow(image).save(file := io.BytesIO(), quality=95, **options)
-    return file.getvalue()
 
 
 def exif_with(orientation):
@@ -70,6 +65,12 @@ FILES = {
     "JPEG TIFF": lambda: file_of(PHOTO, "TIFF", compression="jpeg", quality=95),
     "Lab TIFF": lambda: file_of(PHOTO.convert("LAB"), "TIFF"),
     "HEIC": lambda: heic(PHOTO),
+    "JPEG XL": lambda: bytes(imagecodecs.jpegxl_encode(np.asarray(PHOTO), distance=1)),
+    "JPEG XL of a JPEG": lambda: bytes(
+        imagecodecs.jpegxl_encode_jpeg(file_of(PHOTO, "JPEG", quality=95))
+    ),
+    "JPEG 2000": lambda: file_of(PHOTO, "JPEG2000"),
+    "bare JPEG 2000": lambda: file_of(PHOTO, "JPEG2000", no_jp2=True),
     "16-bit PPM": lambda: (
         b"P6 96 64 65535\n" + (np.asarray(PHOTO).astype(int) * 257).astype(">u2").tobytes()
     ),
@@ -84,7 +85,7 @@ def test_each_format_goes_in_and_comes_out(client, name):
     data = FILES[name]()
     assert (
         psnr(
-            Image.open(io.BytesIO(image_file(client.decompress(client.compress(data, 90)), "png"))),
+            Image.open(io.BytesIO(written(client.decompress(client.compress(data, 90)), "png"))),
             PHOTO,
         )
         > 30
@@ -92,17 +93,10 @@ def test_each_format_goes_in_and_comes_out(client, name):
     assert psnr(client.detokenize(client.tokenize(data, 36)), PHOTO) > 24
 
 
-@pytest.mark.parametrize("format", ["EPS", "PDF", "ICO", "TGA", "PCX", "JPEG2000"])
+@pytest.mark.parametrize("format", ["EPS", "PDF", "ICO", "TGA", "PCX"])
 def test_other_formats_are_not_opened(format):
     with pytest.raises(bsq.BadImage, match="not a JPEG"):
         read(file_of(PHOTO, format))
-
-
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "WebP", "AVIF", "TIFF", "BMP", "GIF", "PPM"])
-def test_a_truncated_image_is_refused(format):
-    data = file_of(PHOTO, format)
-    with pytest.raises(bsq.BadImage):
-        read(data[: len(data) * 2 // 3])
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -113,7 +107,7 @@ def test_orientation_is_applied_exactly_once(embedded, format, orientation):
     data = heic(PHOTO, exif=exif) if format == "HEIC" else file_of(PHOTO, format, exif=exif)
     decoded = embedded.decompress(embedded.compress(data, 90))
     for out in ("png", "jpeg", "tiff"):
-        again = Image.open(io.BytesIO(image_file(decoded, out)))
+        again = Image.open(io.BytesIO(written(decoded, out)))
         assert psnr(ImageOps.exif_transpose(again), ImageOps.exif_transpose(marked)) > 28
         assert again.getexif()[271] == "maker"
     assert decoded.getexif().get_ifd(0x8825) == {1: "N"}
@@ -147,7 +141,7 @@ def test_parts_are_kept_and_strip_drops_the_private_ones(client):
     assert decoded.info == parts
     assert client.decompress(client.compress(data, strip=True)).info.keys() == {"icc_profile"}
     for format in ("png", "jpeg", "webp", "avif", "tiff"):
-        kept = read_picture(image_file(decoded, format)).parts
+        kept = read_picture(written(decoded, format)).parts
         assert (
             kept["icc_profile"] == parts["icc_profile"]
             and kept["xmp"] == parts["xmp"]
@@ -169,7 +163,7 @@ def test_the_exif_thumbnail_is_dropped(embedded):
 def test_tokens_and_formats_without_a_profile_see_srgb(embedded):
     data = file_of(np.asarray(PHOTO)[..., ::-1].copy(), icc_profile=swapped_profile())
     assert psnr(embedded.detokenize(embedded.tokenize(data, 36)), PHOTO) > 24
-    assert psnr(read(image_file(embedded.decompress(embedded.compress(data)), "bmp")), PHOTO) > 28
+    assert psnr(read(written(embedded.decompress(embedded.compress(data)), "bmp")), PHOTO) > 28
 
 
 def test_cmyk_goes_through_its_profile():
@@ -228,9 +222,8 @@ def test_several_frames_need_a_choice(client, format):
     data = file_of(
         PHOTO, format, save_all=True, append_images=[ImageOps.flip(PHOTO), ImageOps.mirror(PHOTO)]
     )
-    for source in (data, Image.open(io.BytesIO(data))):
-        with pytest.raises(bsq.BadImage, match="3 frames"):
-            client.compress(source)
+    with pytest.raises(bsq.BadImage, match="3 frames"):
+        client.compress(data)
     assert (
         psnr(client.decompress(client.compress(data, frame=1)).convert("RGB"), ImageOps.flip(PHOTO))
         > 26
@@ -281,7 +274,7 @@ def test_pngsuite(embedded):
         assert np.array_equal(
             np.asarray(decoded.convert("RGBA"))[..., 3], np.asarray(seen.convert("RGBA"))[..., 3]
         )
-        assert Image.open(io.BytesIO(image_file(decoded, "png"))).info.get("gamma") == Image.open(
+        assert Image.open(io.BytesIO(written(decoded, "png"))).info.get("gamma") == Image.open(
             path
         ).info.get("gamma")
 

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bsq_runtime.packs.catalog import Catalog
 from bsq_runtime.networks.sessions import Sessions
 from bsq_runtime.networks.tiling import cut, windows
+from bsq_runtime.packs.catalog import Catalog
 from support import photo
 
 
@@ -14,7 +14,7 @@ def test_windows_cover_the_grid_once_and_hold_their_halo(rows, columns, side, ha
     grid, covered = (rows, columns), np.zeros((rows, columns))
     values = np.arange(rows * columns).reshape(rows, columns, 1)
     for area, window, given_values in windows(
-        ((t, values[t.slices()]) for t in cut(grid, side)), grid, halo
+        ((t, values[t.slices()]) for t in cut(grid, side)), grid, halo, 1
     ):
         covered[area.slices()] += 1
         assert window == area.grown(halo, grid)

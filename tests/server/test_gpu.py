@@ -1,5 +1,6 @@
 """The GPU's route is tested here on the CPU as far as it can be, and on a GPU where there is one."""
 
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -8,14 +9,17 @@ import numpy as np
 import pytest
 
 import bsq
-from bsq_proto.v1 import bsq_pb2, messages
-from bsq_runtime.packs.catalog import Catalog
+from bsq_proto.v1 import messages
+from bsq_proto.v1.messages import Order
+from bsq_proto.v1.payloads import RawPixels
 from bsq_runtime.engine import Engine
 from bsq_runtime.jobs import Job
-from bsq_runtime.media.reading import read_picture
-from bsq_runtime.networks.sessions import Sessions, in_half_precision, open_gpu
+from bsq_runtime.networks import cuda
+from bsq_runtime.networks.sessions import Sessions, runtime
+from bsq_runtime.options import Options
+from bsq_runtime.packs.catalog import Catalog
+from bsq_server import watchdog
 from bsq_server.batcher import Batcher
-from bsq_server.lane import Task
 from bsq_server.pool import Pool
 from bsq_server.settings import Settings
 from support import Server, eventually, photo, psnr
@@ -36,9 +40,25 @@ class Gated(Sessions):
         return super().run(pack, graph, inputs)
 
 
-class Half(Sessions):
-    def _load(self, graph):
-        return super()._load(in_half_precision(graph))
+@pytest.fixture
+def stand_in(monkeypatch):
+    """ONNX Runtime's CUDA provider, played by its CPU one. It lists what each session was given."""
+    ort, real, given = runtime(), runtime().InferenceSession, []
+
+    class Session(real):
+        def __init__(self, graph, options, providers, **rest):
+            self.on_gpu = providers[0][0] == cuda.PROVIDER
+            given.extend([(graph, providers[0][1])] * self.on_gpu)
+            super().__init__(graph, options, ["CPUExecutionProvider"])
+
+        def get_providers(self):
+            return [cuda.PROVIDER] if self.on_gpu else super().get_providers()
+
+    monkeypatch.setattr(cuda, "is_installed", lambda: True)
+    monkeypatch.setattr(cuda, "_started_in", set())
+    monkeypatch.setattr(ort, "preload_dlls", lambda: print("cannot load a library"))
+    monkeypatch.setattr(ort, "InferenceSession", Session)
+    return given
 
 
 def test_waiting_tiles_are_batched_by_shape_up_to_the_budget():
@@ -60,49 +80,75 @@ def test_waiting_tiles_are_batched_by_shape_up_to_the_budget():
                 Sessions().run(pack, "encoder.onnx", tile)["latent"],
                 atol=1e-4,
             )
-    assert runner.sizes == [1, 3, 1, 1]
+    assert runner.sizes == [1, 2, 1, 2]
     with pytest.raises(Exception, match="INVALID_ARGUMENT"):
         batcher.run(pack, "encoder.onnx", {"pixels": np.zeros((1, 16, 16, 3))})
     assert batcher.run(pack, "encoder.onnx", tiles[0])
 
 
-def test_workers_reach_the_batcher(embedded):
-    runner = Gated()
+def test_workers_reach_the_batcher_and_a_lost_gpu_is_noticed(embedded, monkeypatch):
+    runner, pixels = Gated(), photo(2100, 1030)
     runner.open.set()
+    order = Order("compress", RawPixels((2100, 1030), "RGB", pixels.tobytes(), {}), Options())
     with closing(Pool(Settings(workers=2), Catalog(), Batcher(runner, 1e5))) as pool:
         pool.warm_up()
         runner.sizes.clear()
-        call = messages.job_to_call(Job("compress", read_picture(photo(2100, 1030))))
-        answer = bsq_pb2.Answer.FromString(
-            pool.large.submit(Task(call.SerializeToString(), 1)).result()
-        )
-    assert sum(runner.sizes) == 6 and answer.compress.data == embedded.compress(photo(2100, 1030))
+        done = asyncio.run(pool.run(order, 0, lambda *_: None, False))
+        data = messages.message_type("compress", "Response").FromString(done.response).data
+        assert sum(runner.sizes) == 6 and data == embedded.compress(pixels)
+
+        dog = watchdog.Watchdog(pool)
+        with monkeypatch.context() as patch:
+            patch.setattr(runner, "run", lambda *_: 1 / 0)
+            assert "GPU" in eventually(dog.check)
+            with pytest.raises(bsq.Unavailable, match="GPU"):
+                asyncio.run(pool.run(order, 0, lambda *_: None, False))
+        eventually(lambda: not dog.check())
+        runner.open.clear()  # it hangs
+        with pytest.raises(bsq.DeviceError, match="GPU"):
+            eventually(lambda: dog.check() and False)
 
 
 def assert_agrees(compress, decompress, embedded, target):
     image = photo(512, 384)
     ours, theirs = embedded.compress(image, **target), compress(image, **target)
-    agreement = (
-        embedded.decompress_tokens(ours).bits == embedded.decompress_tokens(theirs).bits
-    ).mean()
-    reference = psnr(embedded.decompress(ours), image)
-    assert agreement > 0.99 or abs(psnr(embedded.decompress(theirs), image) - reference) < 0.05
-    assert abs(psnr(decompress(ours), image) - reference) < 0.05
+    differing = embedded.decompress_tokens(ours).values != embedded.decompress_tokens(theirs).values
+    assert (differing.any(-1) if "bits_per_token" in target else differing).mean() < 0.002
+    assert psnr(decompress(ours), embedded.decompress(ours)) > 48
 
 
-@pytest.mark.parametrize("target", TARGETS[::3])
-def test_the_fp16_graphs_agree_on_the_cpu(embedded, target):
-    engine = Engine(Catalog(), 1, Half())
+@pytest.mark.parametrize("target", TARGETS[1::2])
+def test_the_gpus_graphs_agree_on_the_cpu(embedded, stand_in, target):
+    engine = Engine(Catalog(), 1, cuda.open_gpu("cuda", Catalog().packs[0]))
     assert_agrees(
         lambda image, **target: engine.run(Job("compress", image, **target)).value,
         lambda data: engine.run(Job("decompress", data)).value,
         embedded,
         target,
     )
+    assert {options["use_tf32"] for _, options in stand_in} == {"0"}
+    assert stand_in[0][0] == Catalog().packs[0].read("encoder.onnx")
+
+
+def test_a_gpu_that_cannot_run_a_graph_is_not_used_and_prints_nothing(
+    stand_in, monkeypatch, capsys
+):
+    monkeypatch.setattr(runtime().InferenceSession, "run", lambda *_: 1 / 0)
+    assert cuda.open_gpu("auto", Catalog().packs[0]) is None
+    with pytest.raises(bsq.DeviceError, match="CUDA did not start"):
+        bsq.Client(device="cuda")
+    assert capsys.readouterr().out == ""
+
+
+def test_a_forked_child_leaves_its_parents_gpu_alone(stand_in, monkeypatch):
+    client = bsq.Client(threads=1)
+    assert client.info().device == "cuda"
+    monkeypatch.setattr("os.getpid", lambda: -1)
+    assert client.info().device == "cpu"
 
 
 @pytest.mark.skipif(
-    not open_gpu("auto", Catalog().packs[0]), reason="needs a GPU and onnxruntime-gpu"
+    not cuda.open_gpu("auto", Catalog().packs[0]), reason="needs a GPU and onnxruntime-gpu"
 )
 def test_a_gpu_agrees_with_the_cpu(embedded, tmp_path):
     with Server(tmp_path, "--device=cuda") as server:

@@ -37,7 +37,7 @@ def test_a_huge_job_starves_nobody_and_a_dead_worker_fails_alone(tmp_path, embed
         assert client.tokenize(photo(1500, 1500)).size == (1500, 1500)
         for worker in server.workers():  # and when idle
             worker.kill()
-        eventually(lambda: server.metric("bsq_worker_restarts_total") == 3)
+        eventually(lambda: server.metric("bsq_worker_restarts_total") == 4)
         assert client.compress(photo()) == embedded.compress(photo())
 
 

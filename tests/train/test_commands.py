@@ -1,3 +1,4 @@
+import gzip
 import json
 import math
 import subprocess
@@ -10,10 +11,11 @@ from pytorch_msssim import ms_ssim
 
 import bsq
 from bsq_train.evaluation.curves import Point, bd_rate
-from bsq_train.training.data import as_images
+from bsq_train.training.data import as_images, read_images
 from bsq_train.training.losses import Objective, structural_error
 from bsq_train.training.lpips import Lpips
-from support import BIN, Server, command, eventually, photo, psnr
+from builders import tar_of
+from support import BIN, Server, command, eventually, file_of, photo, psnr
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +41,10 @@ def test_a_killed_fit_resumes_and_its_pack_works_everywhere(tmp_path):
     eventually((tmp_path / "mine.run/checkpoint.pt").exists, 120)
     first.kill(), first.wait()
     assert b"other settings" in command("bsq-train", *line.split(), "1", "--ssim=0").stderr
+    assert b"--from differed" in command("bsq-train", *line.split(), "1", "--from=tokens").stderr
+    Image.fromarray(photo(64, 64)).save("images/more.png")
+    assert b"data differed" in command("bsq-train", *line.split(), "1").stderr
+    (tmp_path / "images/more.png").unlink()
     assert "resuming" in train(line + " 0.15")
 
     data = bsq.Client(model="mine", device="cpu").compress(photo())
@@ -48,6 +54,14 @@ def test_a_killed_fit_resumes_and_its_pack_works_everywhere(tmp_path):
     with Server(tmp_path, "--packs=mine", "--device=cpu") as server:
         assert bsq.Client(server.address).compress(photo(), model="./mine") == data
         assert psnr(bsq.Client(server.address).decompress(data), photo()) > 28
+
+
+def test_gzipped_tars_are_read_and_a_damaged_one_is_named(tmp_path, capsys):
+    archive = tar_of({"x.png": file_of(photo(8, 8)), "y.png": file_of(photo(8, 8))})
+    (tmp_path / "images/b.tar.gz").write_bytes(gzip.compress(archive))
+    (tmp_path / "images/c.tar").write_bytes(archive[:1100])
+    assert len(list(read_images(tmp_path / "images"))) == 4
+    assert "c.tar: the rest of the archive is unreadable" in capsys.readouterr().out
 
 
 def test_a_new_tokenizer_of_any_length():

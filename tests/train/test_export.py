@@ -3,17 +3,21 @@ import copy
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import bsq
-from bsq_runtime.formats.container import Container
-from bsq_runtime.packs.pack import Pack
+from bsq_runtime.formats import container
 from bsq_runtime.networks.sessions import Sessions
-from bsq_train.training.data import as_images, as_pixels
+from bsq_runtime.packs.pack import Pack
+from bsq_train.export.pack import export
+from bsq_train.export.tracing import example_inputs
+from bsq_train.models.base import Config
+from bsq_train.models.weights import build, deepen, load_model, save_model
 from bsq_train.priors.exact import ExactDense
-from bsq_train.export.pack import example_inputs, export
 from bsq_train.priors.network import Dense
-from bsq_train.models.weights import deepen, load_model, save_model
-from support import photo, psnr
+from bsq_train.training.data import as_images, as_pixels
+from runtime.integer_prior import assert_predicts_as_integers_do
+from support import GOLDEN, photo, psnr
 
 TILES = torch.from_numpy(np.stack([photo(384, 384), photo(768, 384)[:, 300:684].copy()]))
 
@@ -23,18 +27,53 @@ def model(request):
     return load_model(request.param).eval()
 
 
-def test_each_exported_graph_matches_its_torch_model(model, tmp_path):
-    graphs = export(model, TILES, tmp_path / "pack", {})
+def stirred(config):
+    """Small, and with no layer left at zero."""
+    torch.manual_seed(0)
+    (model := build(config)).initialise(as_images(TILES))
+    for parameter in model.parameters():
+        parameter.data += 0.02 * torch.randn_like(parameter)
+    return model.eval()
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        Config(16, [8, 8], [1, 1], [1, 1], 16, [4, 12, 8, 8], extra=16),
+        Config(16, [8], [1], [1], 16, [3, 3, 4], [3, 10]),
+    ],
+    ids=["residual", "plain"],
+)
+@torch.no_grad()
+def test_a_pack_matches_its_torch_model(config, tmp_path):
+    graphs = export(model := stirred(config), TILES[:, :128, :128], tmp_path / "pack", {})
+    client, pixels = bsq.Client(model=tmp_path / "pack", device="cpu"), photo(256, 192)
+    for end, quality in ((0, 1), (-1, 100)):
+        level = graphs.levels[[end]]
+        target = {"bits_per_token": config.bits[end]} if config.bits else {"quality": quality}
+        code, data = (
+            model.quantize(as_images(torch.from_numpy(pixels)[None]), level),
+            client.compress(pixels, **target),
+        )
+        assert data[3] == 2 and 8 * container.read(data).token_bytes() < 1.03 * model.bits(
+            code, level
+        )
+        assert (
+            psnr(client.decompress(data), as_pixels(model.reconstruct(code, level))[0].numpy()) > 35
+        )
+        assert_predicts_as_integers_do(Pack(tmp_path / "pack"), client.decompress_tokens(data))
+    for name, weight in load_model(str(tmp_path / "pack")).state_dict().items():
+        torch.testing.assert_close(weight, model.state_dict()[name], atol=0.005, rtol=0.001)
     pack, known = (
         Pack(tmp_path / "pack"),
         example_inputs(graphs, 7, 5),
     )  # not the shape that was traced
-    for name, graph in graphs.all().items():
+    for name, graph in (graphs.tokenizer() | graphs.of_the_prior()).items():
         inputs = {key: known[key] for key in graph.inputs}
         actual = Sessions().run(pack, name, {key: tensor.numpy() for key, tensor in inputs.items()})
         for key, expected in zip(graph.outputs, graph.function(*inputs.values()), strict=True):
             difference = np.abs(actual[key].astype(float) - expected.numpy())
-            if name.startswith(("pass", "step")):
+            if name.startswith(("pass", "step", "memory")):
                 assert not difference.any(), (name, key)
             else:  # floats, or their rounding, which may tip
                 assert difference.max() <= 1 and difference.mean() < 2e-3, (name, key)
@@ -47,14 +86,14 @@ def test_each_exported_graph_matches_its_torch_model(model, tmp_path):
 @pytest.mark.parametrize("level", [0.0, 1.0])
 def test_a_shipped_pack_is_its_float_model_and_costs_under_one_percent_more(model, embedded, level):
     pixels, levels = photo(768, 512), torch.tensor([level])
-    code, _ = model.quantize(as_images(torch.from_numpy(pixels)[None]), levels)
+    code = model.quantize(as_images(torch.from_numpy(pixels)[None]), levels)
     target = (
         {"quality": 1 + round(99 * level)}
-        if model.stages > 1
+        if model.kind == "residual"
         else {"bits_per_token": 18 + round(18 * level)}
     )
     data = embedded.compress(pixels, **target)
-    assert len(Container.parse(data).records[0].stream) <= 1.01 * model.bits(code, code, levels) / 8
+    assert 0.97 < 8 * container.read(data).token_bytes() / model.bits(code, levels) <= 1.01
     assert (
         psnr(embedded.decompress(data), as_pixels(model.reconstruct(code, levels))[0].numpy()) > 45
     )
@@ -62,15 +101,20 @@ def test_a_shipped_pack_is_its_float_model_and_costs_under_one_percent_more(mode
 
 @torch.no_grad()
 def test_a_deeper_network_and_a_checkpoint_compute_the_same(model, tmp_path):
-    save_model(deepen(model, 1, 2), tmp_path / "grown.safetensors")
+    save_model(deepen(model, 2, 4), tmp_path / "grown.safetensors")
     grown, images, level = (
         load_model(str(tmp_path / "grown.safetensors")),
         as_images(TILES[:1, :64, :64]),
         torch.ones(1),
     )
-    assert len(grown.decoder.near) == len(model.decoder.near) + 2 and grown.halo() > model.halo()
+    assert len(grown.encoder.near) == len(model.encoder.near) + 2
+    assert len(grown.decoder.near) == len(model.decoder.near) + 4
+    assert np.subtract(grown.halo(), model.halo()).tolist() == [
+        16 // model.stride,
+        32 // model.stride,
+    ]
     torch.testing.assert_close(
-        *(m.reconstruct(m.quantize(images, level)[0], level) for m in (model, grown))
+        *(m.reconstruct(m.quantize(images, level), level) for m in (model, grown))
     )
 
 
@@ -81,3 +125,18 @@ def test_the_proof_refuses_weights_that_could_round():
     layer.prove()
     with pytest.raises(ArithmeticError):
         broken.prove()
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("source", ["scans", "scans.safetensors", "six", "six.safetensors"])
+def test_released_weights_can_be_trained_further(source):
+    model, stem = (
+        load_model(str(GOLDEN / "user" / source)),
+        GOLDEN / "user" / source.partition(".")[0],
+    )
+    tokens = bsq.Tokens.load(stem.with_suffix(".npz"))
+    level = model.settings()[0][[Pack(stem).place(tokens)[1]]]
+    code = model.alphabet.signed(torch.tensor(tokens.values.astype(int))).permute(2, 0, 1)[None]
+    code = torch.nn.functional.pad(code, (0, 0, 0, 0, 0, sum(model.config.groups) - code.shape[1]))
+    drawn = as_pixels(model.reconstruct(code, level))[0, : tokens.size[1], : tokens.size[0]]
+    assert psnr(drawn.numpy(), Image.open(stem.with_suffix(".png"))) > 50

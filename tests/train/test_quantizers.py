@@ -12,10 +12,8 @@ from bsq_train.quantizers import (
     LFQ,
     VQ,
     ResidualBSQ,
-    enumerated_entropies,
-    factorized_entropies,
-    project,
 )
+from bsq_train.quantizers.entropies import enumerated_entropies, factorized_entropies
 
 # Published mean |input - code| for standard Gaussian input: BSQ's after the projection, and LFQ's.
 ERRORS = {
@@ -102,7 +100,7 @@ def test_factorized_entropies_against_enumeration(dim, sharpness, seed):
 
 def test_residual_stages_are_one_rounding():
     quantizer, z = ResidualBSQ(8, 6), gaussian(500, 8).double()
-    left, total = project(z, quantizer.radius) + quantizer.step / 2, -quantizer.step / 2
+    left, total = quantizer.project(z) + quantizer.step / 2, -quantizer.step / 2
     for stage in range(6):
         code = left.sign() * quantizer.step * 2.0 ** (4 - stage)
         left, total = left - code, total + code

@@ -86,7 +86,9 @@ def _convert(
     if operation == "compress" and len(value) > read:
         if arguments.only_smaller:
             line = f"{item.source}: left out, since it would grow: {sizes(read, len(value))}"
-            return Outcome("skipped", LARGER, line, facts={"bytes_in": read, "bytes_out": len(value)})
+            return Outcome(
+                "skipped", LARGER, line, facts={"bytes_in": read, "bytes_out": len(value)}
+            )
         notes = [*notes, LARGER]
     with open_output(item, arguments.force) as file:
         if format:
@@ -100,7 +102,9 @@ def _convert(
     told = f"{sizes(read, written)}, {ratio:.1f}x, {_describe(source if format else value)}"
     facts = {"bytes_in": read, "bytes_out": written, "seconds": round(seconds, 3)}
     facts |= {} if result.psnr is None else {"psnr": round(result.psnr, 2)}
-    return Outcome("done", "", f"{item.source} -> {item.target}: {told}, {seconds:.2f} s", notes, facts)
+    return Outcome(
+        "done", "", f"{item.source} -> {item.target}: {told}, {seconds:.2f} s", notes, facts
+    )
 
 
 def _read(item: Item, whole: bool) -> tuple[Any, int]:

@@ -10,11 +10,11 @@ from typing import Any
 
 from bsq.cli.paths import PIPE
 from bsq.client import Client
-from bsq_runtime.packs.catalog import Catalog, user_folders
-from bsq_runtime.formats import container
-from bsq_runtime.formats.contents import ChunkType
 from bsq_runtime.errors import DamagedFile, UnknownPack, one_line
 from bsq_runtime.files import read_file, read_stream
+from bsq_runtime.formats import container
+from bsq_runtime.formats.contents import ChunkType
+from bsq_runtime.packs.catalog import Catalog, user_folders
 from bsq_runtime.tokens import Tokens
 
 

@@ -37,7 +37,9 @@ def run_all(client: Client, items: list[Item], work: Work, quiet: bool, as_json:
 
     def attempt(item: Item) -> Outcome:
         if item.problem or item.skipped:
-            return Outcome("failed" if item.problem else "skipped", str(item.problem or item.skipped))
+            return Outcome(
+                "failed" if item.problem else "skipped", str(item.problem or item.skipped)
+            )
         try:
             return work(item, bar.show if single and bar.visible else None)
         except (Unavailable, Unauthenticated):
@@ -66,7 +68,9 @@ def run_all(client: Client, items: list[Item], work: Work, quiet: bool, as_json:
 def _record(item: Item, outcome: Outcome) -> dict[str, Any]:
     known = {"output": item.target or None, "page": item.page, "reason": outcome.reason or None}
     record = {"input": item.source, "status": outcome.status, "notes": outcome.notes}
-    return record | {key: value for key, value in (known | outcome.facts).items() if value is not None}
+    return record | {
+        key: value for key, value in (known | outcome.facts).items() if value is not None
+    }
 
 
 class Totals:

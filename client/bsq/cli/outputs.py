@@ -29,7 +29,11 @@ def open_output(item: Item, force: bool) -> AbstractContextManager[BinaryIO]:
 
 def _mirror_folders(item: Item) -> None:
     """Each folder that has to be made gets the permissions of the one that it stands for."""
-    pairs = zip(Path(item.source).parents[: item.depth], Path(item.target).parents[: item.depth], strict=False)
+    pairs = zip(
+        Path(item.source).parents[: item.depth],
+        Path(item.target).parents[: item.depth],
+        strict=False,
+    )
     for source, target in reversed(list(pairs)):
         with suppress(OSError):  # it is there; or it cannot be made, which writing will report
             mode = stat.S_IMODE(source.stat().st_mode) | stat.S_IRWXU

@@ -96,7 +96,9 @@ def aim(items: list[Item], inputs: list[str], output: str | None, suffix: str) -
         else:
             item.target = PIPE if item.source == PIPE else item.source + ending
     targets = {os.path.abspath(item.target) for item in items if item.target}
-    items = [item for item in items if not (item.skipped and os.path.abspath(item.source) in targets)]
+    items = [
+        item for item in items if not (item.skipped and os.path.abspath(item.source) in targets)
+    ]
     _find_conflicts([item for item in items if item.target and not is_stream(item.target)])
     return items
 

@@ -12,10 +12,10 @@ import numpy as np
 from bsq.cli.progress import say
 from bsq.client import Client
 from bsq_runtime import code_usage
-from bsq_runtime.formats import container
-from bsq_runtime.formats.contents import MAGIC
 from bsq_runtime.errors import Error, InvalidArgument, UnknownPack
 from bsq_runtime.files import read_file, refuse_existing, write_atomically
+from bsq_runtime.formats import container
+from bsq_runtime.formats.contents import MAGIC
 from bsq_runtime.media.reading import is_image_name
 from bsq_runtime.packs.kinds import RESIDUAL, kind_of
 from bsq_runtime.tokens import Tokens

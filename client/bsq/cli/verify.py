@@ -25,7 +25,9 @@ def run(client: Client, arguments: argparse.Namespace) -> int:
         items += others
 
     def check(item: Item, progress: Progress | None) -> Outcome:
-        data = read_stream(sys.stdin.buffer) if item.source == PIPE else read_file(Path(item.source))
+        data = (
+            read_stream(sys.stdin.buffer) if item.source == PIPE else read_file(Path(item.source))
+        )
         if not (original := originals.get(item.source)):
             client.verify(data)
             notes = ["it has no original to compare with"] if arguments.against else []

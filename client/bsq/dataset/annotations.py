@@ -29,7 +29,9 @@ def read_annotations(root: Place, files: Listing) -> tuple[dict[str, Row], pa.Sc
         for table in tables:
             folder, name = posixpath.split(table)
             for number, row in enumerate(readers[name.lower()](as_text((root / table).read())), 1):
-                if not isinstance(row, dict) or not isinstance(file := row.pop("file_name", 0), str):
+                if not isinstance(row, dict) or not isinstance(
+                    file := row.pop("file_name", 0), str
+                ):
                     raise ValueError(f"row {number} has no file_name")
                 key = posixpath.normpath(posixpath.join(folder, file.replace("\\", "/")))
                 key = key if key in files else spelled.get(unicodedata.normalize("NFC", key), key)
@@ -60,11 +62,15 @@ def _csv_rows(text: str) -> list[Row]:
     header, rows = [name.strip() for name in next(lines, ())], list[Row]()
     for cells in filter(any, lines):
         if any(cells[len(header) :]):
-            raise ValueError(f"line {lines.line_num} has more cells than the header: quote its text")
+            raise ValueError(
+                f"line {lines.line_num} has more cells than the header: quote its text"
+            )
         rows.append({name: cell or None for name, cell in zip(header, cells, strict=False) if name})
     for column in set(header) - {"file_name"}:
         filled = [row for row in rows if row.get(column)]
-        fitting = (to for form, to in _NUMBERS if all(re.fullmatch(form, r[column]) for r in filled))
+        fitting = (
+            to for form, to in _NUMBERS if all(re.fullmatch(form, r[column]) for r in filled)
+        )
         convert = next(fitting, str)
         for row in filled:
             row[column] = convert(row[column])

@@ -92,7 +92,9 @@ def run_units(
                 ShardMaker,
                 fn_constructor_kwargs=vars(maker) | {"client": client},
                 batch_size=1,
-                compute=ray.data.ActorPoolStrategy(size=min(plan.actors, len(units)), max_tasks_in_flight_per_actor=2),
+                compute=ray.data.ActorPoolStrategy(
+                    size=min(plan.actors, len(units)), max_tasks_in_flight_per_actor=2
+                ),
                 num_cpus=1,
                 num_gpus=plan.gpus,
             )

@@ -25,11 +25,16 @@ class Folder(Source):
 
     @classmethod
     def open(cls, root: Place, files: Listing) -> "Folder":
-        images, (annotations, given) = [*filter(is_image_name, files)], read_annotations(root, files)
+        images, (annotations, given) = (
+            [*filter(is_image_name, files)],
+            read_annotations(root, files),
+        )
         labelled = LABEL not in given.names and any("/" in name for name in images)
         texts = sorted({kind for name in images for kind in _beside(name, files)} - {*given.names})
         fields = [*((name, pa.string()) for name in texts + [LABEL] * labelled), *given]
-        absent = dict.fromkeys(annotations.keys() - images, "the metadata names it, and it is not there")
+        absent = dict.fromkeys(
+            annotations.keys() - images, "the metadata names it, and it is not there"
+        )
         return cls(root, pa.schema(fields), files, annotations, labelled, problems=absent)
 
     def _part(self, key: str) -> list[Any]:

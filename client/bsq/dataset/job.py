@@ -34,7 +34,12 @@ class Summary:
 
 
 def tokenize(
-    source: PathLike, destination: PathLike, *, coded: bool = False, mirror: bool = False, **options: Any
+    source: PathLike,
+    destination: PathLike,
+    *,
+    coded: bool = False,
+    mirror: bool = False,
+    **options: Any,
 ) -> Summary:
     """Store each image's token ids or, if `coded`, their prior-coded bytes; with `mirror`, twice.
 
@@ -76,7 +81,12 @@ def _run(
     model = locate(given) if given else client.settings.model or begun_with
     client = client.changed(model=model, token=client.settings.bearer())
     source = open_source(origin, image_column)
-    settings = {"version": shards.VERSION, "operation": operation, "stored": stored, "mirror": mirror}
+    settings = {
+        "version": shards.VERSION,
+        "operation": operation,
+        "stored": stored,
+        "mirror": mirror,
+    }
     settings |= _model_settings(client, operation, Options.of(operation, options))
     settings |= {"resize": resize and int(resize), "crop": crop and int(crop)}
     settings |= {"source": digest(origin.path), "image_column": getattr(source, "image", None)}
@@ -89,7 +99,9 @@ def _run(
             maker = ShardMaker(source.for_workers(), destination, ledger.schema, settings, client)
             written = _follow(maker, units, cluster, workers)
             ledger = Ledger(destination, source, settings)
-        if lost := {shards.shard_name(unit.parts) for unit in units} - {s.name for s in ledger.shards}:
+        if lost := {shards.shard_name(unit.parts) for unit in units} - {
+            s.name for s in ledger.shards
+        }:
             raise errors.FileError(
                 f"{len(lost)} shards are not in {destination.path}: every node must share DEST"
             )

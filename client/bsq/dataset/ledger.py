@@ -45,19 +45,25 @@ class Ledger:
     def __init__(self, folder: Place, source: Source, settings: dict[str, Any]) -> None:
         self.folder, self.source, self.settings = folder, source, settings
         self.shards = [self._read(*found) for found in _readable(folder, set_aside=True)]
-        known = [pa.schema(f for f in each.schema if not shards.is_own(f.name)) for each in self.shards]
+        known = [
+            pa.schema(f for f in each.schema if not shards.is_own(f.name)) for each in self.shards
+        ]
         offered = pa.schema(f.with_name(shards.carried_name(f.name)) for f in source.columns)
         try:
             carried = pa.unify_schemas([*known, offered], promote_options="permissive")
         except pa.ArrowException as error:
-            raise InvalidArgument(f"a column of SRC has changed its type ({error}): use another DEST") from error
+            raise InvalidArgument(
+                f"a column of SRC has changed its type ({error}): use another DEST"
+            ) from error
         self.schema = shards.schema_for(settings, carried)
 
     def _read(self, name: str, file: Any, written: dict[str, Any]) -> Shard:
         ours, theirs = self.settings, shards.upgraded(written)
         if changed := [key for key in ours | theirs if theirs.get(key) != ours.get(key)]:
             how = "; ".join(
-                "SRC was another" if k == "source" else f"{k} was {theirs.get(k)!r}, now {ours.get(k)!r}"
+                "SRC was another"
+                if k == "source"
+                else f"{k} was {theirs.get(k)!r}, now {ours.get(k)!r}"
                 for k in changed
             )
             raise InvalidArgument(
@@ -65,8 +71,14 @@ class Ledger:
             )
         outcome = shards.Outcome(**json.loads(file.metadata.metadata[shards.OUTCOME]))
         with failing_as(f"cannot read {name}"):
-            keys = file.read(["key"], use_threads=False)["key"].to_pylist() if self.source.by_key else []
-        return Shard(name, file.metadata.num_rows, keys, file.schema_arrow, outcome, written != theirs)
+            keys = (
+                file.read(["key"], use_threads=False)["key"].to_pylist()
+                if self.source.by_key
+                else []
+            )
+        return Shard(
+            name, file.metadata.num_rows, keys, file.schema_arrow, outcome, written != theirs
+        )
 
     def _is_current(self, shard: Shard, file: str) -> bool:
         """A file that is gone keeps its rows: people delete their originals."""
@@ -87,14 +99,20 @@ class Ledger:
             return list(self.source.units(done := self._keys(), failed)), len(done)
         rows = {shard.name: shard.rows for shard in self.shards if self._is_finished(shard)}
         units = self.source.units(set(), set())
-        return [unit for unit in units if shards.shard_name(unit.parts) not in rows], sum(rows.values())
+        return [unit for unit in units if shards.shard_name(unit.parts) not in rows], sum(
+            rows.values()
+        )
 
     def failures(self) -> dict[str, str]:
         found, done = dict(self.source.problems), self._keys()
         for shard in self.shards:
             if self.source.by_key:
                 failed = shard.outcome.failures.items()
-                found |= {k: why for k, why in failed if k in self.source.files and self._is_current(shard, k)}
+                found |= {
+                    k: why
+                    for k, why in failed
+                    if k in self.source.files and self._is_current(shard, k)
+                }
             elif all(self._is_current(shard, file) for file in shard.outcome.stamps):
                 found |= shard.outcome.failures
         return {key: why for key, why in found.items() if key not in done}
@@ -113,10 +131,14 @@ class Ledger:
             keys = set(shard.keys) - kept
             keys -= {key for key in keys & current if not self._is_current(shard, key)}
             kept |= keys
-            outdated = any(not self._is_current(shard, f) for f in shard.outcome.stamps.keys() & remade)
+            outdated = any(
+                not self._is_current(shard, f) for f in shard.outcome.stamps.keys() & remade
+            )
             if not (keys if self.source.by_key else shard.rows and not outdated):
                 (self.folder / shard.name).delete()
-            elif shard.is_old or len(keys) < len(shard.keys) or not shard.schema.equals(self.schema):
+            elif (
+                shard.is_old or len(keys) < len(shard.keys) or not shard.schema.equals(self.schema)
+            ):
                 self._rewrite(shard, keys, first_files.get(shard.name))
 
     def _old_units(self) -> Iterator[Unit]:
@@ -131,9 +153,13 @@ class Ledger:
             outcome = replace(outcome, stamps=stamps, failures=failures)
         writer = shards.ShardWriter(self.schema, outcome)
         with failing_as(f"cannot read {shard.name}"):
-            for batch in shards.open_shard(self.folder / shard.name)[0].iter_batches(shards.ROWS_IN_GROUP):
+            for batch in shards.open_shard(self.folder / shard.name)[0].iter_batches(
+                shards.ROWS_IN_GROUP
+            ):
                 for row in batch.to_pylist():
                     now = self.source.columns_of(row["key"]) if shard.is_old else {}
                     if not self.source.by_key or row["key"] in keys:
-                        writer.add(row | {shards.carried_name(k): value for k, value in now.items()})
+                        writer.add(
+                            row | {shards.carried_name(k): value for k, value in now.items()}
+                        )
         writer.finish(self.folder / shard.name)

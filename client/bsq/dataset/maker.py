@@ -34,7 +34,11 @@ class ShardMaker:
         unit = Unit(*json.loads(batch["unit"][0]))
         shard = shards.ShardWriter(self.schema, outcome := shards.Outcome(unit.stamps))
         samples, window = self.source.samples(unit.parts), self._window()
-        rows = self.client.map(self._row, samples, window=window) if window > 1 else map(self._row, samples)
+        rows = (
+            self.client.map(self._row, samples, window=window)
+            if window > 1
+            else map(self._row, samples)
+        )
         try:
             for sample, row in rows:
                 if isinstance(row, errors.Error):

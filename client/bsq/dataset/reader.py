@@ -97,7 +97,9 @@ class Reader:
         check("batch_size", whole(1, 2**30), batch_size)
         total = len(self) - equal * (len(self) % ranks)
         share = range(total * rank // ranks, total * (rank + 1) // ranks)
-        return Order(np.array(self._starts), self._window, seed, share, start, batch_size, workers or 1)
+        return Order(
+            np.array(self._starts), self._window, seed, share, start, batch_size, workers or 1
+        )
 
     @cached_property
     def labels(self) -> list[Any]:

@@ -38,9 +38,7 @@ def walk(
             else:
                 known[f"values{step}"] = np.zeros_like(known["offset"])
         if index != plan[-1][0]:
-            memory = np.concatenate(
-                [memory, runner.run(pack, ending, known)["memory"]]
-            )
+            memory = np.concatenate([memory, runner.run(pack, ending, known)["memory"]])
 
 
 def observe(

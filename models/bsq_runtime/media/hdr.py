@@ -29,7 +29,11 @@ def to_sdr(samples: NDArray[Any], top: float, cicp: Cicp, narrow: bool) -> Image
 
     def light(rows: NDArray[Any]) -> NDArray[Any]:
         rows = rows[..., :colours]
-        rgb = _light(rows.astype(np.float32), cicp.transfer) if floats else table.take(rows, mode="clip")
+        rgb = (
+            _light(rows.astype(np.float32), cicp.transfer)
+            if floats
+            else table.take(rows, mode="clip")
+        )
         if cicp.transfer == HLG:
             rgb *= (rgb @ weights if colours == 3 else rgb) ** 0.2 * (HLG_DISPLAY_NITS / WHITE_NITS)
         return rgb

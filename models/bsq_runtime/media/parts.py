@@ -18,7 +18,15 @@ _IPTC_RESOURCE = b"8BIM\x04\x04"
 # Text is in `info` under its own key, as Pillow has it, or behind a prefix if Pillow uses that key.
 _ESCAPE = "text:"
 _TAKEN = {*NAMES, "compression", "icc_profile_type", "XML:com.adobe.xmp", "Raw profile type exif"}
-_TAKEN |= {"transparency", "gamma", "chromaticity", "srgb", "photoshop", "nclx_profile", "bit_depth"}
+_TAKEN |= {
+    "transparency",
+    "gamma",
+    "chromaticity",
+    "srgb",
+    "photoshop",
+    "nclx_profile",
+    "bit_depth",
+}
 _TAKEN -= {"comment", "text"}
 
 

@@ -27,7 +27,9 @@ def unloaded_twin(image: Any) -> Any:
         return None
     with roomy():
         twin = type(image)(io.BytesIO(data))
-    same_tags = image._exif is None or dict(image._exif) == dict(type(image)(io.BytesIO(data)).getexif())
+    same_tags = image._exif is None or dict(image._exif) == dict(
+        type(image)(io.BytesIO(data)).getexif()
+    )
     return twin if same_tags and _outline(twin) == _outline(image) else None
 
 
@@ -79,11 +81,15 @@ def _current(image: Any) -> tuple[Image.Image, Facts]:
 
         widen_transparency(view, layout)
     elif "nclx_profile" in image.info:
-        from bsq_runtime.media.readers.heif import signalled
+        from bsq_runtime.media.readers.heif import GREY_MODES, signalled
 
         facts.cicp, narrow = signalled(image.info)
-        facts.narrow = narrow and image.mode in ("L", "LA", "I;16")
-    if "jfif_unit" in image.info and not image.info["jfif_unit"] and view.info.get("dpi") == (72, 72):
+        facts.narrow = narrow and image.mode in GREY_MODES
+    if (
+        "jfif_unit" in image.info
+        and not image.info["jfif_unit"]
+        and view.info.get("dpi") == (72, 72)
+    ):
         del view.info["dpi"]  # Pillow's guess
     view._exif = image._exif
     return view, facts

@@ -25,7 +25,9 @@ _PRIMARIES = {  # by their numbers in ITU-T H.273
     22: (*_D65, 0.63, 0.34, 0.295, 0.605, 0.155, 0.077),
 }
 _CURVES = {4: (2.2,), 5: (2.8,), LINEAR: (1.0,), 17: (2.6,)}  # viewers show BT.709's as sRGB's
-_BRADFORD = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
+_BRADFORD = np.array(
+    [[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]]
+)
 
 
 class Cicp(NamedTuple):
@@ -95,7 +97,9 @@ def build(points: Chromaticities, curve: Curve, grey: bool) -> bytes:
         b"wtpt": b"XYZ \0\0\0\0" + _fixed(_D50),
         b"chad": b"sf32\0\0\0\0" + _fixed(adapt.ravel()),
     }
-    for name, column in [(b"k", ())] if grey else zip((b"r", b"g", b"b"), (adapt @ matrix).T, strict=True):
+    for name, column in (
+        [(b"k", ())] if grey else zip((b"r", b"g", b"b"), (adapt @ matrix).T, strict=True)
+    ):
         tags[name + b"TRC"] = tone
         if not grey:
             tags[name + b"XYZ"] = b"XYZ \0\0\0\0" + _fixed(column)
@@ -104,7 +108,9 @@ def build(points: Chromaticities, curve: Curve, grey: bool) -> bytes:
         table += struct.pack(">4sII", name, 132 + 12 * len(tags) + len(body), len(tag))
         body += tag + bytes(-len(tag) % 4)
     space, size = b"GRAY" if grey else b"RGB ", 128 + len(table) + len(body)
-    header = struct.pack(">I4xI4s4s4s3H6x4s", size, 0x04300000, b"mntr", space, b"XYZ ", 2000, 1, 1, b"acsp")
+    header = struct.pack(
+        ">I4xI4s4s4s3H6x4s", size, 0x04300000, b"mntr", space, b"XYZ ", 2000, 1, 1, b"acsp"
+    )
     return (header.ljust(68, b"\0") + _fixed(_D50)).ljust(128, b"\0") + table + body
 
 
@@ -117,4 +123,8 @@ def _fixed(numbers: Curve | np.ndarray) -> bytes:
 
 
 def _words(text: str) -> bytes:
-    return b"mluc" + struct.pack(">4xII4sII", 1, 12, b"enUS", 2 * len(text), 28) + text.encode("utf-16-be")
+    return (
+        b"mluc"
+        + struct.pack(">4xII4sII", 1, 12, b"enUS", 2 * len(text), 28)
+        + text.encode("utf-16-be")
+    )

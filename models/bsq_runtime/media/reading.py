@@ -133,7 +133,9 @@ def _settle_colour(picture: Picture, info: parts.Info, facts: Facts, reader: Rea
         picture.convert = lambda piece: narrow(piece).point(table)
     if facts.grey and picture.mode.startswith("RGB"):
         picture.mode, coloured = picture.mode.replace("RGB", "L"), picture.convert
-        picture.convert = lambda piece: coloured(piece).convert("LA" if "A" in picture.mode else "L")
+        picture.convert = lambda piece: coloured(piece).convert(
+            "LA" if "A" in picture.mode else "L"
+        )
     if cicp and (relight or facts.cicp):
         curve = profiles.SRGB_CURVE if relight else cicp.curve
         info["icc_profile"] = profiles.build(cicp.chromaticities, curve, picture.mode[0] == "L")

@@ -39,7 +39,9 @@ def format_named(name: str) -> str:
     return known
 
 
-def image_file(image: Image.Image, format: str, quality: int | None = None) -> tuple[bytes, list[str]]:
+def image_file(
+    image: Image.Image, format: str, quality: int | None = None
+) -> tuple[bytes, list[str]]:
     notes = write_image(image, format, file := io.BytesIO(), quality)
     return file.getvalue(), notes
 
@@ -117,7 +119,9 @@ def _png(parts: Info) -> Info:
         chunks.add(b"iTXt", b"XML:com.adobe.xmp\0\0\0\0\0" + parts.pop("xmp"))
     if "iptc" in parts:  # as ImageMagick and ExifTool have it
         block = as_resource(parts.pop("iptc"))
-        text["Raw profile type iptc"] = f"\nIPTC profile\n{len(block):8}\n{block.hex(chr(10), -36)}\n"
+        text["Raw profile type iptc"] = (
+            f"\nIPTC profile\n{len(block):8}\n{block.hex(chr(10), -36)}\n"
+        )
     if "comment" in parts and "Comment" not in text:
         comment = parts.pop("comment")
         is_utf8 = comment.decode(errors="ignore").encode() == comment

@@ -5,7 +5,9 @@ import re
 from bsq_runtime.media import losses
 
 _ORIENTATION = re.compile(rb"""(tiff:Orientation\s{0,99}(?:=\s{0,99}["']|>\s{0,99}))([1-8])""")
-_NAMESPACE = re.compile(rb"""xmlns:([\w.-]{1,40})\s{0,99}=\s{0,99}["']http://ns\.([^"']{1,99})["']""")
+_NAMESPACE = re.compile(
+    rb"""xmlns:([\w.-]{1,40})\s{0,99}=\s{0,99}["']http://ns\.([^"']{1,99})["']"""
+)
 # By namespace, the properties that announce something beside the main picture.
 _GONE = {
     b"google.com/photos/1.0/camera/": rb"(?:MotionPhoto|MicroVideo)\w*",
@@ -17,7 +19,9 @@ _GONE = {
     b"apple.com/HDRGainMap/1.0/": rb"\w+",
     b"adobe.com/xmp/note/": rb"HasExtendedXMP",
 }
-_USUAL = rb"x[ma]p:Thumbnails|G?Camera:(?:MotionPhoto|MicroVideo)\w*|hdrgm:\w+|G?Container:Directory"
+_USUAL = (
+    rb"x[ma]p:Thumbnails|G?Camera:(?:MotionPhoto|MicroVideo)\w*|hdrgm:\w+|G?Container:Directory"
+)
 
 
 def orientation(xmp: bytes) -> int | None:
@@ -36,7 +40,9 @@ def announced(xmp: bytes) -> list[str]:
 def of_the_picture_alone(xmp: bytes) -> bytes:
     """Upright, without thumbnails, and silent about what is not kept."""
     prefixes = {space: prefix for prefix, space in _NAMESPACE.findall(xmp) if space in _GONE}
-    names = b"|".join([_USUAL, *(re.escape(p) + b":" + _GONE[space] for space, p in prefixes.items())])
+    names = b"|".join(
+        [_USUAL, *(re.escape(p) + b":" + _GONE[space] for space, p in prefixes.items())]
+    )
     start = re.compile(rb"""\s(?:%s)\s{0,99}=\s{0,99}(["'])|<(%s)(?=[\s/>])""" % (names, names))
     kept, at = [], 0
     while (found := start.search(xmp, at)) and (end := _end_of(xmp, found)):
@@ -44,7 +50,9 @@ def of_the_picture_alone(xmp: bytes) -> bytes:
         at = end
     xmp = b"".join([*kept, xmp[at:]])
     for prefix in (prefix for prefix in prefixes.values() if prefix + b":" not in xmp):
-        xmp = re.sub(rb"""\sxmlns:%s\s{0,99}=\s{0,99}["'][^"']{0,120}["']""" % re.escape(prefix), b"", xmp)
+        xmp = re.sub(
+            rb"""\sxmlns:%s\s{0,99}=\s{0,99}["'][^"']{0,120}["']""" % re.escape(prefix), b"", xmp
+        )
     return _ORIENTATION.sub(rb"\g<1>1", xmp)
 
 

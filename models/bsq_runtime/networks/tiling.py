@@ -76,7 +76,9 @@ def windows(
             joined = np.zeros((*window.grid, channels), np.int16)
             for place, known in (*edges, (tile, values)):
                 if shared := place.overlap(window):
-                    joined[shared.slices(window)][..., : known.shape[2]] = known[shared.slices(place)]
+                    joined[shared.slices(window)][..., : known.shape[2]] = known[
+                        shared.slices(place)
+                    ]
             yield area, window, joined
         for edge in (
             tile._replace(top=max(tile.top, tile.bottom - 2 * halo)),

@@ -99,7 +99,9 @@ class Catalog:
         return self._admitted.get(model) or _named(self.packs, model)
 
     def for_image(self, operation: str, options: Options) -> Pack:
-        return self.named(options.model) if options.model else choose(self.packs, operation, options)
+        return (
+            self.named(options.model) if options.model else choose(self.packs, operation, options)
+        )
 
     def for_file(self, pack_id: str) -> Pack:
         matches = (pack for pack in self.everything() if pack.id == pack_id)

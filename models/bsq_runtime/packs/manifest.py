@@ -62,7 +62,9 @@ class Manifest:
         if not (kind := KINDS.get(document["kind"])):
             raise UnknownPack(f"its kind, {document['kind']!r:.20}, needs a newer bsq")
         tokenizer, prior = document["tokenizer"], document["prior"]
-        stride, stages = _wholes("stride and stages", [tokenizer["stride"], tokenizer["stages"]], 64)
+        stride, stages = _wholes(
+            "stride and stages", [tokenizer["stride"], tokenizer["stages"]], 64
+        )
         channels, halo = _wholes("channels", tokenizer["channels"]), tokenizer["halo"]
         if TILE % stride or len(_wholes("halo", halo, 64)) != 2 or stages not in kind.stages:
             raise ValueError("its kind, stride, stages and halo do not fit together")

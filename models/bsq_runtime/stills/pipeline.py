@@ -48,7 +48,9 @@ class Pipeline:
 
     def area(self, box: Box) -> Area:
         left, top, right, bottom = box
-        return Area(top // self.pack.stride, left // self.pack.stride, *self.pack.grid((right, bottom)))
+        return Area(
+            top // self.pack.stride, left // self.pack.stride, *self.pack.grid((right, bottom))
+        )
 
     def header(self, setting: int, mode: str) -> Header:
         return Header(self.pack.manifest.format, self.pack.id, setting, self.size, mode)
@@ -103,7 +105,9 @@ class Pipeline:
         labels = (self.size, pack.tokenizer, pack.stages, pack.kind.recorded(setting))
         return Tokens(values if frames else values[0], *labels)
 
-    def pieces(self, tiles: Iterable[tuple[Area, Array]], setting: int, mode: str) -> Iterator[Piece]:
+    def pieces(
+        self, tiles: Iterable[tuple[Area, Array]], setting: int, mode: str
+    ) -> Iterator[Piece]:
         """The decoded image in disjoint pieces, without alpha."""
 
         def one(item: tuple[Area, Area, Array]) -> Piece:

@@ -4,7 +4,6 @@ Nearly all work is at 1/8 scale or coarser. Images are (batch, 3, height, width)
 At stride 16 there may be `extra` channels, which are linear and hold what the latent has no room for.
 """
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 

@@ -17,17 +17,16 @@ from tqdm import trange
 
 from bsq_runtime import code_usage
 from bsq_runtime.errors import FileError
-from bsq_train.training.data import draw, load_tiles
+from bsq_train.evaluation.report import table
 from bsq_train.quantizers import (
     BSQ,
     FSQ,
     LFQ,
     VQ,
     Quantized,
-    enumerated_entropies,
-    factorized_entropies,
 )
-from bsq_train.evaluation.report import table
+from bsq_train.quantizers.entropies import enumerated_entropies, factorized_entropies
+from bsq_train.training.data import draw, load_tiles
 
 BITS, BATCH, SIDE = 9, 256, 28
 BOTTLENECKS: dict[str, Callable[[], BSQ | LFQ | FSQ | VQ]] = {  # each has 512 codes
@@ -42,7 +41,7 @@ BOTTLENECKS: dict[str, Callable[[], BSQ | LFQ | FSQ | VQ]] = {  # each has 512 c
 class Outcome(NamedTuple):
     errors: list[float]  # on the test images, after each epoch
     distance: float  # mean |code - what was quantized|
-    health: health.Health
+    health: code_usage.Health
     samples: Tensor
 
 
@@ -123,7 +122,10 @@ def _train(start: Autoencoder, name: str, train: Tensor, test: Tensor, epochs: i
     )
     distance = float((codes - z).norm(dim=-1).mean())
     return Outcome(
-        errors, distance, code_usage.measure(indices.cpu().numpy().ravel(), BITS), decoded[:12].cpu()
+        errors,
+        distance,
+        code_usage.measure(indices.cpu().numpy().ravel(), BITS),
+        decoded[:12].cpu(),
     )
 
 
@@ -145,9 +147,9 @@ def _plot(outcomes: dict[str, Outcome], originals: Tensor) -> Figure:
     axes = figure.subplot_mosaic("abc\ndee")
     for name, outcome in outcomes.items():
         axes["a"].semilogy(range(1, len(outcome.errors) + 1), outcome.errors, label=name)
-        axes["b"].barh(name, outcome.health.perplexity)
-        axes["c"].barh(name, outcome.health.codes_in_use)
-        axes["d"].plot(outcome.health.balance, "o-")
+        axes["b"].barh(name, outcome.code_usage.perplexity)
+        axes["c"].barh(name, outcome.code_usage.codes_in_use)
+        axes["d"].plot(outcome.code_usage.balance, "o-")
     rows = [originals.cpu(), *(outcome.samples for outcome in outcomes.values())]
     axes["e"].imshow(
         torch.cat([torch.cat(list(row), 2) for row in rows], 1).permute(1, 2, 0).squeeze(2),
@@ -174,9 +176,9 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
         (
             name,
             f"{outcome.errors[-1]:.5f}",
-            f"{outcome.health.perplexity:.1f}",
-            outcome.health.codes_in_use,
-            f"{min(outcome.health.balance):.2f} to {max(outcome.health.balance):.2f}",
+            f"{outcome.code_usage.perplexity:.1f}",
+            outcome.code_usage.codes_in_use,
+            f"{min(outcome.code_usage.balance):.2f} to {max(outcome.code_usage.balance):.2f}",
             f"{outcome.distance:.3f}",
         )
         for name, outcome in outcomes.items()

@@ -19,13 +19,14 @@ from PIL import Image
 from pytorch_msssim import ms_ssim
 from tqdm import tqdm
 
-from bsq_runtime.packs.catalog import CODEC, TOKENS, Catalog
 from bsq_runtime.engine import Engine
 from bsq_runtime.errors import FileError, InvalidArgument
 from bsq_runtime.files import write_atomically
 from bsq_runtime.jobs import Job
+from bsq_runtime.media.reading import is_image_name, read_picture
+from bsq_runtime.packs.catalog import Catalog, user_folders
 from bsq_runtime.packs.pack import Pack
-from bsq_runtime.media.reading import is_image_name
+from bsq_runtime.walking import files_in
 from bsq_train.evaluation import report
 from bsq_train.evaluation.curves import Point
 from bsq_train.training.data import Pixels, as_images, read_images
@@ -43,40 +44,36 @@ LPIPS_SIDE = 768  # of a larger image, LPIPS sees the centre: VGG costs 25 times
 CROP_BPP, CROP_IMAGES = 0.3, 4
 
 
-class Codec(NamedTuple):
+class Entrant(NamedTuple):
     name: str
     version: str  # with the image and the setting, it decides the result
     settings: tuple[int, ...]
     round_trip: Callable[[Pixels, int], tuple[int, Pixels]]  # -> bytes, decoded
 
 
-def _ours(engine: Engine, pack: Pack) -> Codec:
-    option, settings = (
-        ("quality", QUALITIES)
-        if pack.stages > 1
-        else ("bits_per_token", tuple(pack.manifest.channels))
-    )
+def _ours(engine: Engine, pack: Pack) -> Entrant:
+    option, settings = pack.kind.target, pack.info.bits_per_token or QUALITIES
 
     def round_trip(pixels: Pixels, setting: int) -> tuple[int, Pixels]:
         options: dict[str, Any] = {option: setting}
-        data = engine.run(Job("compress", pixels, pack.id, **options)).value
+        data = engine.run(Job("compress", pixels, model=pack.id, **options)).value
         return len(data), np.array(engine.run(Job("decompress", data)).value)
 
-    return Codec(f"bsq {pack.name}", pack.id, settings, round_trip)
+    return Entrant(f"bsq {pack.name}", pack.id, settings, round_trip)
 
 
-def _peer(key: str) -> Codec:
+def _peer(key: str) -> Entrant:
     if key not in PEERS:
         raise InvalidArgument(f"unknown peer {key!r}: choose from {', '.join(PEERS)}")
     name, settings, options = PEERS[key]
     if key == "jxl":
-        import_module("pillow_jxl")
+        import_module("pillow_jxl")  # its writer
 
     def round_trip(pixels: Pixels, setting: int) -> tuple[int, Pixels]:
         Image.fromarray(pixels).save(file := io.BytesIO(), key, quality=setting, **options)
-        return len(file.getvalue()), np.array(Image.open(file).convert("RGB"))
+        return len(data := file.getvalue()), np.array(read_picture(data).whole().convert("RGB"))
 
-    return Codec(
+    return Entrant(
         name, version("pillow-jxl-plugin" if key == "jxl" else "pillow"), settings, round_trip
     )
 
@@ -117,10 +114,11 @@ class Judge:
 
 
 def run(arguments: argparse.Namespace, device: torch.device) -> None:
-    catalog = Catalog(name for name in arguments.model or () if name not in (CODEC, TOKENS))
+    catalog = Catalog(user_folders())
+    asked = [*Catalog().packs, *map(catalog.open, arguments.model or ())]
     engine = Engine(catalog, torch.get_num_threads())
     peers = [_peer(key) for key in arguments.peers.split(",") if key != "none"]
-    ours = {pack: _ours(engine, pack) for pack in catalog.packs}
+    ours = {pack: _ours(engine, pack) for pack in {pack.id: pack for pack in asked}.values()}
     if len({codec.name for codec in ours.values()}) < len(ours):
         raise InvalidArgument("two packs have the same name: rename one's folder")
     lpips = None if arguments.no_lpips else Lpips(fast_dtype(device)).to(device)
@@ -129,8 +127,8 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
 
     results: report.Results = defaultdict(lambda: defaultdict(dict))
     crops: list[dict[str, Pixels]] = []
-    lossy = [codec for pack, codec in ours.items() if pack.stages > 1] + peers
-    count = sum(is_image_name(path.name) for path in arguments.data.rglob("*")) or None
+    lossy = [codec for pack, codec in ours.items() if not pack.info.bits_per_token] + peers
+    count = sum(is_image_name(found.name) for found in files_in(arguments.data)) or None
     for name, pixels in tqdm(read_images(arguments.data), total=count, unit="image", disable=None):
         name = (
             str(Path(name).relative_to(arguments.data))
@@ -158,14 +156,14 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
             )
     if not results:
         raise FileError(f"{arguments.data}: no images found")
-    tokenizers = [codec.name for pack, codec in ours.items() if pack.stages == 1]
+    tokenizers = [codec.name for pack, codec in ours.items() if pack.info.bits_per_token]
     print(
         report.write(arguments.output, results, [codec.name for codec in lossy], tokenizers, crops)
     )
 
 
 def _crop_near(
-    codec: Codec, results: report.Results, name: str, pixels: Pixels
+    codec: Entrant, results: report.Results, name: str, pixels: Pixels
 ) -> tuple[str, Pixels]:
     """A caption and a crop, at the setting whose file should be nearest to CROP_BPP."""
     rates = [math.log(results[codec.name][setting][name].bpp) for setting in codec.settings]

@@ -4,6 +4,8 @@
 """
 
 from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -11,12 +13,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bsq_runtime.entropy.passes import PASSES
-from bsq_train.models.base import Codec, Model
-from bsq_train.backbones.convolutional import PATCH, fold, unfold
-
-CODEC_SETTINGS = 397  # four to each step of `quality`, about 0.8% apart in size
-SCALES, FRACTIONS, SCALES_PER_UNIT, LOWEST_SPREAD = 72, 8, 12, -2.5  # the codec's predictions
-LOGITS, LOGITS_PER_UNIT = 40, 4  # plain BSQ's
+from bsq_runtime.formats.version2 import ending
+from bsq_train.backbones.convolutional import PATCH
+from bsq_train.backbones.layers import fold, unfold
+from bsq_train.models.base import Model
 
 
 class Graph(NamedTuple):
@@ -28,44 +28,40 @@ class Graph(NamedTuple):
 class Graphs:
     def __init__(self, model: Model) -> None:
         self.model, self.prior, self.groups = model, model.prior, model.config.groups
-        self.codec = model if isinstance(model, Codec) else None
-        self.channels = model.config.bits or [sum(self.groups)] * CODEC_SETTINGS
-        self.middle = 2 ** (model.stages - 1)
+        self.alphabet, (self.levels, self.channels) = model.alphabet, model.settings()
         self.memory = self.prior.note + self.prior.smooth
-        self.levels = torch.linspace(0, 1, len(self.channels))
         # What the prior is told of each setting, as whole multiples of powers of two.
-        step = self.codec.step(self.levels) if self.codec else torch.ones_like(self.levels)
-        self.steps = (step * 1024).round() / 1024
-        self.eighths = (64 / self.steps).round() / 8  # of a cell, in one unit of predicted mean
-        self.signed_levels = ((2 * self.levels - 1) * 128).round() / 128
-        if not self.codec:
-            self.sent = (
-                torch.arange(sum(self.groups)) < torch.tensor(self.channels)[:, None]
-            ).float()
+        step, level = model.told(self.levels)
+        self.steps, self.signed_levels = (step * 1024).round() / 1024, (level * 128).round() / 128
+        self.inverses = (64 / self.steps).round() / 64
+        self.counts = torch.tensor(self.channels)
 
-    def all(self) -> dict[str, Graph]:
+    def tokenizer(self) -> dict[str, Graph]:
         """By file name, in an order in which each one's inputs exist."""
-        graphs = {
+        return {
             "encoder.onnx": Graph(self.encode, ["pixels"], ["latent"]),
             "quantizer.onnx": Graph(self.quantize, ["latent", "setting"], ["values"]),
             "decoder.onnx": Graph(self.decode, ["values", "setting"], ["pixels"]),
         }
-        for index in range(PASSES):
-            graphs[f"pass{index}.onnx"] = Graph(
-                self.begin(index), ["neighbours", "setting"], ["state0", "base"]
+
+    def of_the_prior(self) -> dict[str, Graph]:
+        graphs = {
+            f"pass{index}.onnx": Graph(
+                partial(self.begin, index), ["neighbours", "setting"], ["state0", "base"]
             )
-        graphs["step0.onnx"] = Graph(
-            self.first_step, ["state0", "base", "setting"], ["table", "offset"]
-        )
-        for group in range(1, len(self.groups) + 1):
-            inputs = [f"state{group - 1}", f"values{group - 1}", "base", "setting"]
+            for index in range(PASSES)
+        }
+        first = ["carried1", "table", "offset"]
+        graphs["step0.onnx"] = Graph(self.first_step, ["state0", "base", "setting"], first)
+        for group, sent in enumerate(accumulate(self.groups), 1):
+            known = [f"state{group - 1}", f"values{group - 1}", "base", "setting"]
             if group < len(self.groups):
-                graph = Graph(self.next_step(group), inputs, [f"state{group}", "table", "offset"])
-            else:
-                graph = Graph(
-                    self.remember, [*inputs, "values0"] if self.codec else inputs, ["memory"]
-                )
-            graphs[f"step{group}.onnx"] = graph
+                made = [f"state{group}", f"carried{group + 1}", "table", "offset"]
+                step = Graph(partial(self.next_step, group), [f"carried{group}", *known], made)
+                graphs[f"step{group}.onnx"] = step
+            if sent in self.channels:
+                inputs = known + ["values0"] * (group > 1)
+                graphs[ending(group)[1]] = Graph(partial(self.remember, group), inputs, ["memory"])
         return graphs
 
     def encode(self, pixels: Tensor) -> tuple[Tensor]:
@@ -73,81 +69,54 @@ class Graphs:
         return (self.model.encode(patches).permute(0, 2, 3, 1),)
 
     def quantize(self, latent: Tensor, setting: Tensor) -> tuple[Tensor]:
-        if not self.codec:
-            return ((latent > 0).short(),)
-        cells = self.codec.to_cells(latent.permute(0, 3, 1, 2), self.levels[setting]).permute(
-            0, 2, 3, 1
-        )
-        return ((cells + (self.middle + 0.5)).clamp(0, 2 * self.middle - 1).short(),)
+        values = self.model.to_values(latent.permute(0, 3, 1, 2), self.levels[setting])
+        return (values.permute(0, 2, 3, 1).short(),)
 
     def decode(self, values: Tensor, setting: Tensor) -> tuple[Tensor]:
-        if self.codec:
-            code = (values.int() - self.middle).float()  # in integers: fp16 could not hold the sum
-        else:
-            code = (2 * values.float() - 1) * self.sent[setting]
+        code = self.alphabet.signed(values)
+        if len(set(self.channels)) > 1:
+            code = code * (torch.arange(sum(self.groups)) < self.counts[setting]).float()
         patches = self.model.decode(code.permute(0, 3, 1, 2), self.levels[setting], True)
         octets = patches.clamp(0, 255).to(torch.uint8)
         return (unfold(octets, self.model.decoder.patch).permute(0, 2, 3, 1),)
 
-    def begin(self, index: int) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
-        def graph(neighbours: Tensor, setting: Tensor) -> tuple[Tensor, Tensor]:
-            notes = neighbours[..., : self.prior.note].flatten(1)
-            level = notes[:, :1] * 0 + self.signed_levels[setting]
-            if not self.codec:
-                return self.prior.context(index, notes, [level]), level
-            colours = neighbours[..., self.prior.note :].flatten(1)
-            base = self.prior.base(colours)
-            state = self.prior.context(
-                index, notes, [level, *self.prior.surroundings(colours, base, self.steps[setting])]
-            )
-            return state, F.pad(base, (0, self.groups[0] - self.prior.smooth))
-
-        return graph
-
-    def first_step(self, state: Tensor, base: Tensor, setting: Tensor) -> tuple[Tensor, Tensor]:
-        return self._predict(0, state, base + self.middle, setting)
-
-    def next_step(self, group: int) -> Callable[..., tuple[Tensor, ...]]:
-        def graph(
-            state: Tensor, values: Tensor, base: Tensor, setting: Tensor
-        ) -> tuple[Tensor, ...]:
-            state = self._absorb(group - 1, state, values, base, setting)
-            return state, *self._predict(group, state, self.middle, setting)
-
-        return graph
-
-    def remember(
-        self, state: Tensor, values: Tensor, base: Tensor, setting: Tensor, *first: Tensor
-    ) -> tuple[Tensor]:
-        note = self.prior.summary(self._absorb(len(self.groups) - 1, state, values, base, setting))
-        return (
-            torch.cat([note, first[0].float()[:, : self.prior.smooth] - self.middle], 1)
-            if first
-            else note,
+    def begin(self, index: int, neighbours: Tensor, setting: Tensor) -> tuple[Tensor, Tensor]:
+        note, smooth = self.prior.note, self.prior.smooth
+        notes, colours = neighbours[..., :note].flatten(1), neighbours[..., note:].flatten(1)
+        state = self.prior.begin(
+            index, notes, colours, self.steps[setting], self.signed_levels[setting]
         )
+        base = (
+            F.pad(self.prior.base(colours), (0, self.groups[0] - smooth))
+            if smooth
+            else 0 * notes[:, :1]
+        )
+        return state, base
 
-    def _absorb(
+    def first_step(self, state: Tensor, base: Tensor, setting: Tensor) -> tuple[Tensor, ...]:
+        return self._predict(0, state, None, base, setting)
+
+    def next_step(self, group: int, carried: Tensor, *known: Tensor) -> tuple[Tensor, ...]:
+        state = self._seen(group - 1, *known)
+        return state, *self._predict(group, state, carried, 0, known[-1])
+
+    def remember(self, sent: int, *known: Tensor) -> tuple[Tensor]:
+        state, step = self._seen(sent - 1, *known[:4]), self.steps[known[3]]
+        note = self.prior.remember(state, sent, step)
+        if not self.prior.smooth:
+            return (note,)
+        first = self.alphabet.signed(known[4 if sent > 1 else 1])
+        return (torch.cat([note, first[:, : self.prior.smooth]], 1),)
+
+    def _seen(
         self, group: int, state: Tensor, values: Tensor, base: Tensor, setting: Tensor
     ) -> Tensor:
-        if self.codec:
-            signed = values.float() - (self.middle if group else base + self.middle)
-        else:
-            signed = (2 * values.float() - 1) * self.sent[:, sum(self.groups[:group])][setting]
-        return state + self.prior.embed[group](self.prior.features(signed, self.steps[setting]))
+        code = self.alphabet.signed(values)
+        return state + self.prior.see(group, code if group else code - base, self.steps[setting])
 
     def _predict(
-        self, group: int, state: Tensor, base: Tensor | int, setting: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Per value: which distribution it has, and around which integer."""
-        out = self.prior.predict(group, state)
-        if not self.codec:
-            return (out.abs() * LOGITS_PER_UNIT).clamp(max=LOGITS - 1).short(), (out > 0).short()
-        mean, spread = out.split(self.groups[group], 1)
-        eighths = (mean.clamp(-32, 32) * self.eighths[setting] + (FRACTIONS + 1) / 2).floor()
-        whole = (eighths * (1 / FRACTIONS)).floor()
-        scale = (
-            (spread * SCALES_PER_UNIT - LOWEST_SPREAD * SCALES_PER_UNIT)
-            .clamp(0, SCALES - 1)
-            .floor()
-        )
-        return ((scale - whole) * FRACTIONS + eighths).short(), (whole + base).short()
+        self, group: int, state: Tensor, carried: Tensor | None, base: Tensor | int, setting: Tensor
+    ) -> tuple[Tensor, ...]:
+        output, carried = self.prior.predict(group, state, carried)
+        table, offset = self.alphabet.choose(output, base, self.inverses[setting])
+        return carried, table.short(), offset.short()

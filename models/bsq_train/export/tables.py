@@ -4,11 +4,9 @@ import io
 from collections import defaultdict
 
 import numpy as np
-import torch
 
 from bsq_runtime.entropy.coder import BLOCK, CERTAIN, RARE, Array, by_rank
-from bsq_train.export.graphs import FRACTIONS, LOGITS_PER_UNIT, LOWEST_SPREAD, SCALES_PER_UNIT
-from bsq_train.models.base import Codec
+from bsq_train.priors.alphabets import Alphabet
 
 CERTAIN_BELOW = 1 / 700  # the chance of a non-zero symbol under which the coder skips by the block
 ESCAPE_BELOW = 3e-5
@@ -16,11 +14,11 @@ _WIDTHS = 2.0 ** np.array([0, -1, -0.5, 0.5, 1, 2, 3.5])  # of the logistics tha
 _SHARES = np.array([0.9, 0.02, 0.03, 0.03, 0.015, 0.004, 0.001])
 
 
-def fit_tables(seen: Array) -> bytes:
+def fit_tables(seen: Array, alphabet: Alphabet) -> bytes:
     """`seen[prediction, symbol]` counts what followed each of the prior's outputs. Returns tables.npz."""
     classes: dict[tuple[float, float], list[int]] = defaultdict(list)
     for prediction in range(len(seen)):
-        classes[_meaning(prediction, binary=seen.shape[1] == 2)].append(prediction)
+        classes[alphabet.meaning(prediction)].append(prediction)
     lookup, tables = np.full(len(seen), CERTAIN, np.uint8), [np.ones(seen.shape[1])] * (RARE + 1)
     for (scale, mean), members in classes.items():
         table = _fit(seen[members].sum(0), scale, mean)
@@ -41,19 +39,6 @@ def fit_tables(seen: Array) -> bytes:
         flags=_whole(np.array([1 - flagged, flagged])),
     )
     return file.getvalue()
-
-
-def _meaning(prediction: int, binary: bool) -> tuple[float, float]:
-    """The scale and mean that a prediction stands for. Close ones share a table."""
-    if binary:
-        return 0.5 / ((prediction + 0.5) / LOGITS_PER_UNIT), 0.0
-    index, fraction = divmod(prediction, FRACTIONS)
-    spread = (index + 0.5) / SCALES_PER_UNIT + LOWEST_SPREAD
-    if spread < -1:  # down here the scale's floor makes neighbouring steps nearly equal
-        spread = (index // 2 * 2 + 1) / SCALES_PER_UNIT + LOWEST_SPREAD
-    scale = float(Codec.scale(torch.tensor(spread)))
-    span = 1 if scale < 0.3 else 2 if scale < 0.7 else 4 if scale < 1.5 else 8
-    return scale, (fraction // span * span + (span - 1) / 2) / FRACTIONS - 0.5
 
 
 def _fit(counts: Array, scale: float, mean: float) -> Array:

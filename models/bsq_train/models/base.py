@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from bsq_train.backbones.convolutional import PATCH, Decoder, Encoder
 from bsq_train.backbones.layers import unfold
-from bsq_train.priors.network import Prior
+from bsq_train.priors.alphabets import Alphabet
+from bsq_train.priors.network import Prior, in_order
 
 Distortion = Callable[[Tensor, Tensor], Tensor]  # of decoded images against theirs, per image
 
@@ -32,9 +33,9 @@ class Lesson:
     """How one step of training treats its batch."""
 
     distortion: Distortion
-    number: int = 0
+    rare: bool = False  # one step in four, for what is costly and seldom needed
     rate_weight: float = 1.0
-    noise: float = 0.0  # makes plain BSQ's signs random near their margin; it falls to 0
+    noise: Tensor | None = None  # makes plain BSQ's signs random near their margin; it falls to 0
     prior_only: bool = False  # the rest is frozen, and the prior sees the true tokens
 
 
@@ -42,7 +43,7 @@ class Model(nn.Module, ABC):
     """A `code` is (batch, channels, rows, columns): whole cells, or signs with 0 for "not sent"."""
 
     kind: str  # of its pack
-    stages: int
+    alphabet: Alphabet
     ssim: float  # the share of its distortion that follows MS-SSIM, unless told otherwise
     prior: Prior
 
@@ -64,6 +65,17 @@ class Model(nn.Module, ABC):
     def reconstruct(self, code: Tensor, level: Tensor) -> Tensor:
         return unfold(self.decode(code, level), self.decoder.patch)
 
+    def told(self, level: Tensor) -> tuple[Tensor, Tensor]:
+        """The size of a cell, and the level, as the prior is told them."""
+        return torch.ones_like(level), 2 * level - 1
+
+    def bits(self, code: Tensor, level: Tensor, coded: Tensor | None = None) -> Tensor:
+        """Per image. `coded` stands in for the code, to give the rate a useful gradient."""
+        step, signed = self.told(level[:, None])
+        base, outputs = self.prior(code, step, signed)
+        away = in_order(code if coded is None else coded) - base
+        return self.alphabet.bits(away, outputs, step).sum((0, 2))
+
     @abstractmethod
     def initialise(self, images: Tensor) -> None:
         """Give a new model its starting weights."""
@@ -71,6 +83,14 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def settings(self) -> tuple[Tensor, list[int]]:
         """Of each setting of its pack: the level, and the channels sent."""
+
+    @abstractmethod
+    def encode(self, patches: Tensor) -> Tensor:
+        """The latent, which is the same at every level."""
+
+    @abstractmethod
+    def to_values(self, latent: Tensor, level: Tensor) -> Tensor:
+        """Of every channel, as `Tokens` holds them once they are truncated."""
 
     @abstractmethod
     def quantize(self, images: Tensor, level: Tensor) -> Tensor:
@@ -81,15 +101,11 @@ class Model(nn.Module, ABC):
         """Patches, as `Decoder` gives them."""
 
     @abstractmethod
-    def bits(self, code: Tensor, level: Tensor) -> Tensor:
-        """Per image, under the prior."""
-
-    @abstractmethod
     def loss(self, images: Tensor, lesson: Lesson) -> Tensor:
         """The trade between distortion and rate, at levels of its own choosing."""
 
 
 def spread(images: Tensor) -> Tensor:
     """A random number in [0, 1) for each image, evenly spread."""
-    count = len(images)
-    return ((torch.arange(count) + torch.rand(count)) / count).to(images.device)
+    count, device = len(images), images.device
+    return (torch.arange(count, device=device) + torch.rand(count, device=device)) / count

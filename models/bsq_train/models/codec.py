@@ -10,7 +10,8 @@ from bsq_train.backbones.basis import start_extra_paths, start_linear_paths
 from bsq_train.backbones.convolutional import PATCH
 from bsq_train.backbones.layers import Dial, fold, pointwise
 from bsq_train.models.base import Config, Lesson, Model, spread
-from bsq_train.priors.network import Prior, in_order
+from bsq_train.priors.alphabets import Cells
+from bsq_train.priors.network import Prior
 from bsq_train.quantizers import ResidualBSQ
 
 SETTINGS = 397  # four to each step of `quality`
@@ -26,12 +27,12 @@ def codec_config() -> Config:
 
 
 class Codec(Model):
-    kind, stages, ssim = "residual", 12, 0.3
+    kind, alphabet, ssim = "residual", Cells(), 0.3
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self.dim, self.width = config.dim, config.dim + config.extra
-        self.quantizer = ResidualBSQ(config.dim, self.stages, radius=48.0)
+        self.quantizer = ResidualBSQ(config.dim, Cells.stages, radius=48.0)
         self.prior = Prior(config.groups, config.prior_width, binary=False, smooth=3)
         self.gain_in, self.gain_out = Dial(self.width), Dial(self.width)
         self.centroid = nn.Parameter(torch.zeros(self.width))
@@ -50,24 +51,21 @@ class Codec(Model):
         level = torch.linspace(0, 1, SETTINGS)
         if self.config.extra:
             level = level + (TOP - 1) * 4 * (level - 0.75).relu()
-        return level, [self._sent(one) for one in level]
-
-    def _sent(self, level: Tensor) -> int:
-        return self.width if level.max() >= EXTRA_FROM else self.dim
+        return level, [self.width if one >= EXTRA_FROM else self.dim for one in level]
 
     @staticmethod
     def step(level: Tensor) -> Tensor:
         return COARSEST * torch.exp(-math.log(SPAN) * level)
 
     def told(self, level: Tensor) -> tuple[Tensor, Tensor]:
-        """The cell and the level that the prior is told. A finer cell would be lost in its integers."""
+        """A finer cell than level 1's would be lost in the prior's integers."""
         return self.step(level.clamp(max=1)), 2 * level - 1
 
-    def encode(self, patches: Tensor, channels: int) -> Tensor:
-        """The latent, which is the same at every level: the feelings, then `channels`."""
+    def encode(self, patches: Tensor, wide: bool = True) -> Tensor:
+        """The feelings, then the channels: the extra ones too, if `wide`."""
         z, features = self.encoder(patches)
         parts = [self.feel(features).to(z.dtype), self.quantizer.project(z, 1)]
-        if channels > self.dim:
+        if wide and self.config.extra:
             parts.append(self.encoder.remainder(patches))
         return torch.cat(parts, 1)
 
@@ -83,11 +81,15 @@ class Codec(Model):
         weight, bias = (parameter[:channels] for parameter in self.shrink.parameters())
         return cells - torch.sigmoid(F.conv2d(hidden, weight, bias - 2)) * cells.clamp(-0.75, 0.75)
 
-    def _cells_of(self, images: Tensor, level: Tensor) -> Tensor:
-        return self.to_cells(self.encode(fold(images, PATCH), self._sent(level)), level)
+    def to_values(self, latent: Tensor, level: Tensor) -> Tensor:
+        middle = self.quantizer.middle
+        return (self.to_cells(latent, level) + (middle + 0.5)).clamp(0, 2 * middle - 1)
+
+    def _cells_of(self, images: Tensor, level: Tensor, wide: bool) -> Tensor:
+        return self.to_cells(self.encode(fold(images, PATCH), wide), level)
 
     def quantize(self, images: Tensor, level: Tensor) -> Tensor:
-        return self.quantizer.cells(self._cells_of(images, level))
+        return self.quantizer.cells(self._cells_of(images, level, bool(level.max() >= EXTRA_FROM)))
 
     def decode(self, code: Tensor, level: Tensor, octets: bool = False) -> Tensor:
         channels, code = int(code.shape[1]), code.permute(0, 2, 3, 1)  # last-axis sums are faster
@@ -99,31 +101,14 @@ class Codec(Model):
         latent = self.quantizer.unproject(point).permute(0, 3, 1, 2)
         return self.decoder(latent, level, octets, extra)
 
-    @staticmethod
-    def scale(spread: Tensor) -> Tensor:
-        """Of the logistic distribution, in cells, from the prior's output."""
-        return 0.04 + (2 * spread - 1).clamp(max=6).exp()
-
-    def bits(self, code: Tensor, level: Tensor, coded: Tensor | None = None) -> Tensor:
-        """`coded` stands in for the code, to give the rate a useful gradient."""
-        step, signed = self.told(level[:, None])
-        base, outputs = self.prior(code, step, signed)
-        mean, spread = (
-            torch.cat(half, -1) for half in zip(*(o.chunk(2, -1) for o in outputs), strict=True)
-        )
-        away = (in_order(code if coded is None else coded) - base - mean / step).abs()
-        sharpness = 1 / self.scale(spread)
-        mass = torch.sigmoid((0.5 - away) * sharpness) - torch.sigmoid((-0.5 - away) * sharpness)
-        return -(mass + 1e-7).log2().sum((0, 2))
-
     def loss(self, images: Tensor, lesson: Lesson) -> Tensor:
-        level = spread(images)
-        if self.config.extra and lesson.number % 4 == 3:
+        level, wide = spread(images), bool(self.config.extra) and lesson.rare
+        if wide:
             images, level = _with_grain(images), EXTRA_FROM + (TOP - EXTRA_FROM) * level
         elif self.config.extra:
-            level = level * (EXTRA_FROM - 1e-4)
+            level = level * EXTRA_FROM
         with torch.set_grad_enabled(not lesson.prior_only):
-            cells = self._cells_of(images, level)
+            cells = self._cells_of(images, level, wide)
         code, step = self.quantizer.cells(cells), self.step(level)
         noisy = None if lesson.prior_only else cells + (torch.rand_like(cells) - 0.5)
         cost = lesson.rate_weight * self.bits(code, level, noisy) / images[0, 0].numel()
@@ -135,6 +120,8 @@ class Codec(Model):
 def _with_grain(images: Tensor) -> Tensor:
     """Sensor noise on half of them: resized photographs lack what the top settings must keep."""
     sizes = torch.rand(2, len(images), 1, 1, 1, device=images.device)
-    grain = 3 * sizes[0] * torch.randn_like(images[:, :1]) + 1.5 * sizes[1] * torch.randn_like(images)
+    grain = 3 * sizes[0] * torch.randn_like(images[:, :1]) + 1.5 * sizes[1] * torch.randn_like(
+        images
+    )
     chosen = torch.rand_like(sizes[0]) < 0.5
     return (images + (grain * chosen).round() / 255).clamp(-0.5, 0.5)

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bsq_train.priors.network import Dense, Prior
+from bsq_train.priors.network import Carry, Dense, Prior
 
 UNIT = 128
 EXACT_BELOW = 2**24
@@ -63,13 +63,26 @@ class ExactDense(nn.Module):
         return total.floor() * (1 / UNIT)
 
 
+class ExactCarry(nn.Module):
+    def __init__(self, layer: Carry, limit: float) -> None:
+        super().__init__()
+        whole = (layer.weight.detach() * 256).round().clamp(-LARGEST_WEIGHT, LARGEST_WEIGHT)
+        self.weight, self.limit = nn.Parameter(whole / 256), limit
+
+    def forward(self, x: Tensor) -> Tensor:
+        """A limit of 64 is 2 ** 13 units, and a weight under 2 ** 11 steps."""
+        return (x.clamp(0, self.limit) * (self.weight * UNIT) + 0.5).floor() * (1 / UNIT)
+
+
 @torch.no_grad()
 def make_exact(prior: Prior, exercise: Callable[[], object]) -> dict[str, int]:
     """Swap each layer for its exact twin, with room for the inputs it meets while `exercise` runs."""
-    layers = {name: layer for name, layer in prior.named_modules() if isinstance(layer, Dense)}
+    layers = {
+        name: layer for name, layer in prior.named_modules() if isinstance(layer, Dense | Carry)
+    }
     peaks = dict.fromkeys(layers.values(), 1.0)
 
-    def watch(layer: Dense, inputs: tuple[Tensor, ...]) -> None:
+    def watch(layer: Dense | Carry, inputs: tuple[Tensor, ...]) -> None:
         peaks[layer] = max(
             peaks[layer], float((inputs[0] if layer.relu else inputs[0].abs()).max())
         )
@@ -79,5 +92,7 @@ def make_exact(prior: Prior, exercise: Callable[[], object]) -> dict[str, int]:
     exercise()
     limits = {name: min(math.ceil(peaks[layer]), 64) for name, layer in layers.items()}
     for name, layer in layers.items():
-        prior.set_submodule(name, ExactDense(layer, limits[name]))
+        limit = limits[name]
+        twin = ExactDense(layer, limit) if isinstance(layer, Dense) else ExactCarry(layer, limit)
+        prior.set_submodule(name, twin)
     return limits

@@ -5,6 +5,9 @@ runs it on a whole grid at once, and export cuts it into graphs. It uses only pr
 clips, so that export can make it exact in integers.
 """
 
+from functools import cache
+from itertools import accumulate
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -28,6 +31,8 @@ class Dense(nn.Linear):
 
 class Carry(nn.Module):
     """A ReLU and a gain for each channel. It has an integer twin too."""
+
+    relu = True
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -106,12 +111,12 @@ class Prior(nn.Module):
     def forward(self, code: Tensor, step: Tensor, level: Tensor) -> tuple[Tensor, list[Tensor]]:
         """For a (batch, channels, rows, columns) code, in coding order: its base, and each group's output."""
         values = in_order(code)
-        plan = [torch.from_numpy(p.neighbours).to(code.device) for p in passes(*code.shape[2:])]
+        _, *plan = _plan(code.shape[2], code.shape[3], code.device)
         sizes = [len(neighbours) for neighbours in plan]
         smooth = values[..., : self.smooth]
         colours = _around(torch.cat([0 * smooth[:1], smooth]), torch.cat(plan))
         base = nn.functional.pad(self.base(colours), (0, values.shape[-1] - self.smooth))
-        groups = self.groups[: list(np.cumsum(self.groups)).index(values.shape[-1]) + 1]
+        groups = self.groups[: list(accumulate(self.groups)).index(values.shape[-1]) + 1]
         seen = [self.see(g, part, step) for g, part in enumerate((values - base).split(groups, -1))]
         own = sum(seen[1:], seen[0]).split(sizes)
 
@@ -132,12 +137,27 @@ class Prior(nn.Module):
 
 def in_order(grid: Tensor) -> Tensor:
     """(batch, channels, rows, columns) to (tokens in coding order, batch, channels)."""
-    order = torch.from_numpy(np.concatenate([p.tokens for p in passes(*grid.shape[2:])]))
-    return grid.flatten(2).permute(2, 0, 1).index_select(0, order.to(grid.device))
+    order, *_ = _plan(grid.shape[2], grid.shape[3], grid.device)
+    return grid.flatten(2).permute(2, 0, 1).index_select(0, order)
+
+
+@torch.compiler.assume_constant_result
+def _plan(rows: int, columns: int, device: torch.device) -> tuple[Tensor, ...]:
+    """The tokens in coding order, then each pass's neighbours."""
+    return _plan_on(rows, columns, device)
+
+
+@cache
+def _plan_on(rows: int, columns: int, device: torch.device) -> tuple[Tensor, ...]:
+    tokens, neighbours = zip(*passes(rows, columns), strict=True)
+    return tuple(torch.from_numpy(x).to(device) for x in (np.concatenate(tokens), *neighbours))
 
 
 def _around(known: Tensor, neighbours: Tensor) -> Tensor:
     """(places, batch, c) and (n, 4) to (n, batch, 4c)."""
     return (
-        known.index_select(0, neighbours.flatten()).unflatten(0, (-1, 4)).transpose(1, 2).flatten(2)
+        known.index_select(0, neighbours.flatten())
+        .unflatten(0, neighbours.shape)
+        .transpose(1, 2)
+        .flatten(2)
     )

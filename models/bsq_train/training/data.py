@@ -1,6 +1,5 @@
 """Training images: read once into fixed-size tiles on the device, then cropped at random."""
 
-import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,49 +8,55 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bsq_runtime.media.colour import as_viewed
 from bsq_runtime.errors import Error, FileError, one_line
+from bsq_runtime.media.colour import as_viewed
 from bsq_runtime.media.reading import is_image_name, read_picture
+from bsq_runtime.tars import is_tar_name, members
+from bsq_runtime.walking import files_in
 from bsq_train.training import synthetic
 
-TILE = 384
+SIDE = 384  # of a training tile
 MAX_TILES = 8000  # 3.5 GB; a larger set is sampled evenly
 Pixels = NDArray[np.uint8]
 
 
-def _files(source: Path) -> Iterator[tuple[str, bytes]]:
-    if not source.exists():
-        raise FileError(f"{source}: no such file or folder")
-    for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
-        if path.suffix == ".tar":
-            with tarfile.open(path) as tar:
-                for member in tar:
-                    if is_image_name(member.name) and (file := tar.extractfile(member)):
-                        yield member.name, file.read()
-        elif is_image_name(path.name) and path.is_file():
-            yield str(path), path.read_bytes()
+def _files(source: Path) -> Iterator[tuple[str, Path | bytes | Error]]:
+    for found in files_in(source):
+        if found.problem:
+            yield found.path, found.problem
+        elif is_image_name(found.name) and not found.skipped:
+            yield found.path, Path(found.path)
+        elif is_tar_name(found.name) and not found.skipped:
+            try:
+                with open(found.path, "rb") as file:
+                    named = ((f"{found.path}/{path}", data) for path, data in members(file))
+                    yield from (member for member in named if is_image_name(member[0]))
+            except FileError as error:
+                yield found.path, error
 
 
 def read_images(source: Path) -> Iterator[tuple[str, Pixels]]:
     """Each image in a folder tree or its tar shards, as a viewer sees it. Bad ones are named."""
     for name, data in _files(source):
         try:
+            if isinstance(data, Error):
+                raise data
             yield name, np.array(as_viewed(read_picture(data)).whole())
         except Error as error:
             print(one_line(f"skipping {name}: {error}"))
 
 
 def _cut(image: Pixels) -> Iterator[Pixels]:
-    padding = [(0, max(0, TILE - side)) for side in image.shape[:2]]
+    padding = [(0, max(0, SIDE - side)) for side in image.shape[:2]]
     image = np.pad(image, [*padding, (0, 0)], "symmetric")
     tops, lefts = (
-        np.linspace(0, n - TILE, round(n / TILE + 0.25), dtype=int) for n in image.shape[:2]
+        np.linspace(0, n - SIDE, round(n / SIDE + 0.25), dtype=int) for n in image.shape[:2]
     )
-    return (image[top : top + TILE, left : left + TILE].copy() for top in tops for left in lefts)
+    return (image[top : top + SIDE, left : left + SIDE].copy() for top in tops for left in lefts)
 
 
 def load_tiles(source: Path, drawn: float) -> tuple[Tensor, Tensor]:
-    """Training and validation tiles, (n, TILE, TILE, 3). `drawn` adds that share of synthetic ones."""
+    """Training and validation tiles, (n, SIDE, SIDE, 3). `drawn` adds that share of synthetic ones."""
     rng, tiles = np.random.default_rng(0), list[Pixels]()
     for count, tile in enumerate(t for _, image in read_images(source) for t in _cut(image)):
         if count < MAX_TILES:
@@ -62,7 +67,7 @@ def load_tiles(source: Path, drawn: float) -> tuple[Tensor, Tensor]:
         raise FileError(f"{source}: no images found")
     held = min(16, len(tiles) // 10)
     tiles = [tiles[i] for i in rng.permutation(len(tiles))]
-    tiles += [synthetic.picture(rng, TILE) for _ in range(round(drawn * len(tiles)))]
+    tiles += [synthetic.picture(rng, SIDE) for _ in range(round(drawn * len(tiles)))]
     everything = torch.from_numpy(np.stack(tiles))
     return everything[held:], everything[: held or 1]
 
@@ -77,29 +82,29 @@ def as_pixels(images: Tensor) -> Tensor:
 
 
 def draw(tiles: Tensor, count: int, size: int, vary: bool = False) -> Tensor:
-    """Random crops. `vary` also mirrors and turns them, and recolours one in eight."""
-    rng, crops = np.random.default_rng(int(torch.randint(2**62, ()))), []
-    for index in rng.integers(len(tiles), size=count):
-        top, left = rng.integers(TILE - size + 1, size=2)
-        crop = tiles[index, top : top + size, left : left + size]
-        crops.append(_vary(crop, rng) if vary else crop)
-    return as_images(torch.stack(crops))
+    """Random crops, in a few operations on the device. `vary` also mirrors, turns and recolours them."""
+    rng = np.random.default_rng(int(torch.randint(2**62, ())))
+    lines = rng.integers(SIDE - size + 1, size=(2, count, 1)) + np.arange(size)
+    turned = vary & (rng.random((count, 1)) < 0.15)
+    backwards = vary & (rng.random((2, count, 1)) < 0.5) & np.stack([turned, turned | True])
+    rows, columns = np.where(backwards, lines[..., ::-1], lines)
+    places = np.where(turned, [columns, rows * SIDE], [rows * SIDE, columns])
+    places[0] += rng.integers(len(tiles), size=(count, 1)) * SIDE**2
+    down, across = torch.from_numpy(places).to(tiles.device)
+    crops = tiles.view(-1, 3)[down[:, :, None] + across[:, None]].float()
+    if vary:
+        mixes = torch.tensor(
+            np.array([_recolouring(rng) for _ in range(count)]), dtype=torch.float32
+        )
+        crops = (crops.flatten(1, 2) @ mixes.to(tiles.device)).round().clamp(0, 255).view_as(crops)
+    return as_images(crops)
 
 
-def _vary(crop: Tensor, rng: np.random.Generator) -> Tensor:
-    if rng.random() < 0.5:
-        crop = crop.flip(1)
-    if rng.random() < 0.2:
-        crop = crop.rot90(int(rng.integers(4)))
+def _recolouring(rng: np.random.Generator) -> NDArray[np.float64]:
+    """One in eight is not the identity."""
+    same, grey = np.eye(3), np.full((3, 3), 1 / 3)
     if rng.random() > 1 / 8:
-        return crop
-    shuffle, grey = np.eye(3)[rng.permutation(3)], np.full((3, 3), 1 / 3)
-    mixes = (
-        shuffle,
-        shuffle,
-        np.eye(3) * rng.uniform(0.1, 0.5),
-        2.5 * np.eye(3) - 1.5 * grey,
-        grey,
-    )
-    mix = torch.tensor(mixes[rng.integers(len(mixes))], dtype=torch.float32, device=crop.device)
-    return (crop.float() @ mix).round().clamp(0, 255).to(torch.uint8)
+        return same
+    shuffle = same[rng.permutation(3)]
+    mixes = (shuffle, shuffle, same * rng.uniform(0.1, 0.5), 2.5 * same - 1.5 * grey, grey)
+    return mixes[rng.integers(len(mixes))]

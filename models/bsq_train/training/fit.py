@@ -1,6 +1,8 @@
 """`bsq-train fit`: images in, pack out."""
 
 import argparse
+import zlib
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -8,11 +10,13 @@ import torch
 
 from bsq_runtime.errors import InvalidArgument
 from bsq_runtime.packs.pack import Pack
-from bsq_train.training.data import draw, load_tiles
 from bsq_train.export.pack import check_destination, export
-from bsq_train.models.base import Model, build, codec_config, tokens_config
+from bsq_train.models.base import Model
+from bsq_train.models.codec import codec_config
+from bsq_train.models.tokenizer import tokens_config
+from bsq_train.models.weights import build, deepen, load_model
+from bsq_train.training.data import draw, load_tiles
 from bsq_train.training.trainer import Recipe, Trainer
-from bsq_train.models.weights import deepen, load_model, save_model
 
 
 def run(arguments: argparse.Namespace, device: torch.device) -> None:
@@ -28,14 +32,17 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
         learning_rate=arguments.learning_rate or (0.002 if new else 0.001),
         rate_weight=arguments.rate_weight,
         noise=1.0 if new else 0.5,
-        ssim=0.5 * (model.stages > 1) if arguments.ssim is None else arguments.ssim,
+        ssim=model.ssim if arguments.ssim is None else arguments.ssim,
         lpips=arguments.lpips,
         adversarial=arguments.adversarial,
         augment=arguments.augment,
+        begin=arguments.span[0],
+        end=arguments.span[1],
     )
     tiles, held_out = load_tiles(arguments.data, max(0, arguments.synthetic))
     folder = pack.with_name(pack.name + ".run")
-    trainer = Trainer(model, recipe, folder, device)
+    inputs = {"--from": 0 if new else _checksum(model.parameters()), "data": _checksum([tiles])}
+    trainer = Trainer(model, recipe, folder, device, inputs)
     print(f"{len(tiles)} tiles on {device}; checkpoints and validation.png go to {folder}")
     if trainer.resume():
         print(f"resuming after {trainer.seconds / 60:.1f} minutes")
@@ -44,7 +51,7 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
     print(f"before: {trainer.validate(held_out.to(device))}", flush=True)
     trainer.run(tiles, held_out)
 
-    save_model(model, folder / "weights.safetensors")
+    trainer.save()
     start = "nothing" if new else Path(arguments.start).name
     training = asdict(recipe) | {
         "from": start,
@@ -58,6 +65,10 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
         training | {"synthetic": arguments.synthetic, "credit": arguments.credit},
     )
     print(f"wrote pack {Pack(pack).id}: use it with --model {arguments.output}")
+
+
+def _checksum(tensors: Iterable[torch.Tensor]) -> int:
+    return sum(zlib.crc32(each.detach().contiguous().numpy().data) for each in tensors)
 
 
 def _new_model(bits: list[int] | None) -> Model:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -12,16 +13,17 @@ from tqdm import tqdm
 
 from bsq_runtime.errors import InvalidArgument
 from bsq_runtime.files import write_atomically
+from bsq_train.models.base import Lesson, Model
+from bsq_train.models.weights import save_model
 from bsq_train.training.data import as_images, as_pixels, draw
 from bsq_train.training.losses import Objective
-from bsq_train.models.base import Model
 from bsq_train.training.soap import Soap
 
 # Shares of the time. Large crops come late: they cost variety, but teach what lies far from an
 # edge. At the very end only the prior learns, from the true tokens rather than noisy ones.
 DECAY_FROM, LARGE_CROPS_FROM, NOISE_UNTIL, PRIOR_ONLY_FROM = 0.3, 0.7, 0.95, 0.97
 WARM_UP_STEPS = 100
-CHECKPOINT = "checkpoint.pt"
+CHECKPOINT, WEIGHTS = "checkpoint.pt", "weights.safetensors"
 
 
 @dataclass
@@ -35,32 +37,55 @@ class Recipe:
     lpips: float = 0.0
     adversarial: float = 0.0
     augment: bool = False
+    begin: float = 0.0  # this run's stretch of the schedule
+    end: float = 1.0
 
     def __post_init__(self) -> None:
         if not all(0 <= value < math.inf for value in vars(self).values()):
             raise InvalidArgument("training settings must be numbers, and not negative")
         if self.batch < 1 or self.ssim > 1:
             raise InvalidArgument("--batch must be at least 1, and --ssim at most 1")
+        if not self.begin < self.end <= 1:
+            raise InvalidArgument("--span takes two shares of the schedule, in order, from 0 to 1")
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
-    native = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
+    """bf16 only where the hardware has it: a T4 would emulate it, slowly."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
 
 
+def captured(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Traced once for each kind of step, and replayed as CUDA graphs. It needs no compiler."""
+    return torch.compile(function, backend="cudagraphs", dynamic=False)
+
+
 class Trainer:
-    def __init__(self, model: Model, recipe: Recipe, folder: Path, device: torch.device) -> None:
-        self.recipe, self.folder, self.device = recipe, folder, device
+    def __init__(
+        self,
+        model: Model,
+        recipe: Recipe,
+        folder: Path,
+        device: torch.device,
+        inputs: dict[str, int],
+    ) -> None:
+        """`inputs` are checksums of what it starts from, by the name that a user knows each by."""
+        self.recipe, self.folder, self.device, self.inputs = recipe, folder, device, inputs
         self.model, self.dtype = model.to(device), fast_dtype(device)
         # The linear paths start close to right, and noise in them caps the highest quality.
         paces: dict[Tensor, float] = {
-            p: 0.25 if ".linear." in name else 1.0 for name, p in model.named_parameters()
+            p: 0.25 if ".linear." in name or ".extra." in name else 1.0
+            for name, p in model.named_parameters()
         }
         self.optimizer = Soap(paces, self.dtype)
         self.objective = Objective(recipe.ssim, recipe.lpips, recipe.adversarial, self.dtype).to(
             device
         )
         self.seconds = 0.0
+        self.loss = captured(self._loss) if device.type == "cuda" else self._loss
         folder.mkdir(parents=True, exist_ok=True)
 
     def resume(self) -> bool:
@@ -68,6 +93,10 @@ class Trainer:
         if not (self.folder / CHECKPOINT).exists():
             return False
         saved = torch.load(self.folder / CHECKPOINT, map_location=self.device)
+        if changed := [k for k, v in self.inputs.items() if saved.get("inputs", {}).get(k) != v]:
+            raise InvalidArgument(
+                f"{self.folder} holds a run whose {' and '.join(changed)} differed: repeat it, or delete it"
+            )
         recipe = saved["recipe"] | {"minutes": self.recipe.minutes}
         if (recipe, saved["config"]) != (asdict(self.recipe), asdict(self.model.config)):
             raise InvalidArgument(
@@ -81,6 +110,7 @@ class Trainer:
 
     def save(self) -> None:
         state = {
+            "inputs": self.inputs,
             "recipe": asdict(self.recipe),
             "config": asdict(self.model.config),
             "model": self.model.state_dict(),
@@ -91,6 +121,7 @@ class Trainer:
         }
         with write_atomically(self.folder / CHECKPOINT, force=True) as file:
             torch.save(state, file)
+        save_model(self.model, self.folder / WEIGHTS)
 
     def run(self, tiles: Tensor, held_out: Tensor) -> None:
         torch.manual_seed(self.optimizer.steps)
@@ -104,7 +135,8 @@ class Trainer:
             total=total, initial=min(self.seconds, total), bar_format=shape, disable=None
         ) as bar:
             while self.seconds < total:
-                loss = self.step(tiles, self.seconds / total)
+                span = self.recipe.end - self.recipe.begin
+                loss = self.step(tiles, self.recipe.begin + span * self.seconds / total)
                 self.seconds = time.monotonic() - began
                 bar.set_postfix_str(f"step {self.optimizer.steps}, loss {loss:.3f}", refresh=False)
                 bar.update(min(self.seconds, total) - bar.n)
@@ -119,37 +151,38 @@ class Trainer:
         large, prior_only = spent >= LARGE_CROPS_FROM, spent >= PRIOR_ONLY_FROM
         count = max(2, round(self.recipe.batch / 3)) if large else self.recipe.batch
         images = draw(tiles, count, 256 if large else 128, self.recipe.augment)
-        level = ((torch.arange(count) + torch.rand(count)) / count).to(self.device)
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            with torch.set_grad_enabled(not prior_only):
-                code, relaxed = self.model.quantize(
-                    images, level, self.recipe.noise * max(0, 1 - spent / NOISE_UNTIL)
-                )
-            bits = self.model.bits(code, code if prior_only else relaxed, level)
-            out = images if prior_only else self.model.reconstruct(code, level)
-        bpp = self.recipe.rate_weight * bits / images[0, 0].numel()
+        noise = images.new_full((), self.recipe.noise * max(0, 1 - spent / NOISE_UNTIL))
         if prior_only:
-            loss = self.model.loss(torch.zeros_like(bpp), bpp, level)
             schedule = 0.2 * (1 - spent) / (1 - PRIOR_ONLY_FROM)
         else:
-            loss = self.model.loss(self.objective(out, images), bpp, level)
             schedule = min(1, (PRIOR_ONLY_FROM - spent) / (PRIOR_ONLY_FROM - DECAY_FROM))
         self.model.zero_grad()
+        loss = self.loss(images, noise, self.optimizer.steps % 4 == 3, prior_only)
         loss.backward()
         if nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, foreach=True).isfinite():
             warm_up = (self.optimizer.steps + 1) / WARM_UP_STEPS
             self.optimizer.step(self.recipe.learning_rate * min(warm_up, schedule + 0.005))
         return loss.item()
 
+    def _loss(self, images: Tensor, noise: Tensor, rare: bool, prior_only: bool) -> Tensor:
+        lesson = Lesson(self._distortion, rare, self.recipe.rate_weight, noise, prior_only)
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            return self.model.loss(images, lesson)
+
+    def _distortion(self, out: Tensor, images: Tensor) -> Tensor:
+        with torch.autocast(self.device.type, enabled=False):
+            return self.objective(out.float(), images)
+
     @torch.no_grad()
     def validate(self, tiles: Tensor) -> str:
         """Estimated rate and PSNR at three levels. Draws originals above their decoded twins."""
         images, rows, results = as_images(tiles), [tiles], {}
-        for value in (0.0, 0.5, 1.0):
+        levels, _ = self.model.settings()
+        for value in levels[[0, len(levels) // 2, -1]].tolist():
             level = torch.full((len(tiles),), value, device=self.device)
-            code, _ = self.model.quantize(images, level)
+            code = self.model.quantize(images, level)
             pixels = as_pixels(self.model.reconstruct(code, level))
-            bpp = self.model.bits(code, code, level).mean() / images[0, 0].numel()
+            bpp = self.model.bits(code, level).mean() / images[0, 0].numel()
             error = (pixels.float() - tiles).square().mean((1, 2, 3)).clamp_min(0.1)
             results[f"{bpp:.3f} bpp {(10 * (255**2 / error).log10()).mean():.2f} dB"] = pixels
         sheet = torch.cat([torch.cat(list(row[:4]), 1) for row in [*rows, *results.values()]])

@@ -72,7 +72,9 @@ def request_to_order(operation: Operation, request: Any) -> Order:
 
 def result_to_response(operation: str, result: Result) -> bytes:
     facts = {"notes": result.notes or None, "psnr": result.psnr}
-    response = message_type(operation, "Response")(**{k: v for k, v in facts.items() if v is not None})
+    response = message_type(operation, "Response")(
+        **{k: v for k, v in facts.items() if v is not None}
+    )
     payloads.put(response, result.value)
     return response.SerializeToString()
 

@@ -16,6 +16,7 @@ from bsq_runtime.media.readers.heif_items import Item, read_items
 
 _CODED = (b"av01", b"hvc1")  # their data ends with a set bit
 _ZEROS = bytes(8)
+GREY_MODES = ("L", "LA", "I;16")  # with alpha, grey comes as RGBA
 
 
 class Avif(Reader):
@@ -47,10 +48,12 @@ class Heic(PagedReader):
 
     def load(self) -> Image.Image:
         info = self.image.info
-        _examine(self._whole(), self.facts, info)
+        settings = _examine(self._whole(), self.facts, info).find(b"hvcC")
+        monochrome = info["primary"] and len(settings) > 16 and not settings[16] & 3
+        self.facts.grey = monochrome or self.image.mode in GREY_MODES
         if "nclx_profile" in info:  # this very frame's
             self.facts.cicp, self.facts.narrow = signalled(info)
-        self.facts.narrow &= self.image.mode in ("L", "LA", "I;16")  # libheif widens only colour
+        self.facts.narrow &= self.facts.grey  # libheif widens only colour
         self.facts.depth, self.facts.upright = info["bit_depth"], True
         return super().load()
 

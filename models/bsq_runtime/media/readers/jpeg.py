@@ -33,7 +33,9 @@ class Jpeg(Reader):
         data, info = self._whole(), self.image.info
         segments = list(_segments(data))
         closed = segments[-1].marker == _END
-        main, rest = (data[: segments[-1].end - 2], data[segments[-1].end :]) if closed else (data, b"")
+        main, rest = (
+            (data[: segments[-1].end - 2], data[segments[-1].end :]) if closed else (data, b"")
+        )
         if not (closed or _has_every_scan(segments, self.image.layers)):
             raise damaged("it is cut short")
         if closed:

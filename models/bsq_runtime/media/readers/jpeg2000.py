@@ -31,7 +31,9 @@ class Jpeg2000(Reader):
             for name, body in boxes(data):
                 if name == b"uuid" and (part := _UUIDS.get(bytes(body[:16]))):
                     info[part] = bytes(body[16:])
-        if info.get("comment", b"").startswith((b"Created by OpenJPEG", b"Kakadu", b"Creator: Jas")):
+        if info.get("comment", b"").startswith(
+            (b"Created by OpenJPEG", b"Kakadu", b"Creator: Jas")
+        ):
             del info["comment"]  # the encoder's signature
         if self.facts.depth == 8:
             return super().load()

@@ -23,6 +23,11 @@ _SIDE = ((9, 1), (13, 1), (18, 1), (30, 1))
 _PREVIEW_EIGHTHS = ((0, 16), (0, 32), (5, 1), (9, 33))
 _PREVIEW_SIDE = ((6, 1), (8, 65), (10, 321), (12, 1345))
 _WHOLE_DEPTH, _FLOAT_DEPTH = ((0, 8), (0, 10), (0, 12), (6, 1)), ((0, 32), (0, 16), (0, 24), (6, 1))
+_ANIMATION = (  # its tick as a fraction, and its loops
+    ((0, 100), (0, 1000), (10, 1), (30, 1)),
+    ((0, 1), (0, 1001), (8, 1), (10, 1)),
+    ((0, 0), (3, 0), (16, 0), (32, 0)),
+)
 
 
 class Header(NamedTuple):
@@ -66,14 +71,18 @@ def read_header(data: bytes) -> Header:
     size = bits.size()
     if bits.take(1):  # all else is at its default
         return Header(size)
+    animated = False
     if bits.take(1):
         bits.take(3)  # its orientation, which the decoder applies
         for preview in (False, True):
             if bits.take(1):
                 bits.size(preview)
-        if bits.take(1):
-            return Header(size, animated=True)
-    return Header(size, max(8, bits.number(_FLOAT_DEPTH if bits.take(1) else _WHOLE_DEPTH)))
+        if animated := bool(bits.take(1)):
+            for ways in _ANIMATION:
+                bits.number(ways)
+            bits.take(1)
+    depth = bits.number(_FLOAT_DEPTH if bits.take(1) else _WHOLE_DEPTH)
+    return Header(size, max(8, depth), animated)
 
 
 class JpegXl(Reader):
@@ -113,13 +122,16 @@ class JpegXl(Reader):
     def deep_samples(self) -> tuple[NDArray[Any], float]:
         from imagecodecs import jpegxl_decode
 
-        try:
-            samples = jpegxl_decode(self._whole(), self.frame, numthreads=1)
-        except IndexError:
-            raise InvalidArgument(f"there is no frame {self.frame}") from None
-        if samples.dtype.kind == "f":
-            return samples, 1
-        return samples, np.iinfo(samples.dtype).max if self.header.animated else 2**self.facts.depth - 1
+        samples = jpegxl_decode(self._whole(), 0, numthreads=1)
+        if self.frame:  # for a frame that is not there, it leaves its output as it was
+            octets = samples.view(np.uint8).ravel()
+            octets[:] = before = np.frombuffer(
+                np.random.default_rng(0).bytes(len(octets)), np.uint8
+            )
+            jpegxl_decode(self._whole(), min(self.frame, 2**31 - 1), numthreads=1, out=samples)
+            if np.array_equal(octets, before):
+                raise InvalidArgument(f"there is no frame {self.frame}")
+        return samples, 1 if samples.dtype.kind == "f" else 2**self.facts.depth - 1
 
     def _metadata(self, data: bytes) -> dict[str, bytes]:
         from imagecodecs import brotli_decode

@@ -37,7 +37,8 @@ class Png(Reader):
         self.kept = [
             chunk
             for chunk in self.chunks
-            if chunk.name in _FOR_THE_PICTURE or (chunk.name in _FOR_PILLOW and self._is_sound(chunk))
+            if chunk.name in _FOR_THE_PICTURE
+            or (chunk.name in _FOR_PILLOW and self._is_sound(chunk))
         ]
         return PngImagePlugin.PngImageFile(self._stream())
 
@@ -95,7 +96,11 @@ class Png(Reader):
             self.facts.lost.append("text that is damaged or over 8 MiB dropped")
             return
         self.room -= len(value)
-        raw = re.fullmatch(r"\s*\w+\s+\d+\s([\s0-9a-fA-F]*)", value) if key[:4] == "Raw " else None
+        raw = (
+            re.fullmatch(r"\n?.{0,80}\n *\d+\n([\s0-9a-fA-F]*)", value)
+            if key[:4] == "Raw "
+            else None
+        )
         part = _RAW_PROFILES.get(key.removeprefix("Raw profile type "))
         if raw and part and not len(digits := "".join(raw[1].split())) % 2:
             info[part] = bytes.fromhex(digits)

@@ -28,6 +28,15 @@ class Gif(Reader):
         self.file.seek(here)
         super().pick(frame)
 
+    def load(self) -> Image.Image:
+        image, (_, found, rest) = (
+            super().load(),
+            self._whole().partition(b"\x21\xff\x0bXMP DataXMP"),
+        )
+        if found:
+            image.info["xmp"] = rest.partition(b"\x01\xff\xfe")[0]
+        return image
+
 
 class Ppm(Reader):
     def _open(self) -> Any:

@@ -32,8 +32,19 @@ class Tiff(PagedReader):
         self.image.seek(page)
         return bool(self.image.tag_v2.get(Base.NewSubfileType, 0) & 1)
 
+    def _raw_iptc(self) -> bytes:
+        """Most writers call it a list of numbers, which Pillow would cut to one."""
+        self.file.seek(0)
+        tags = TiffImagePlugin.ImageFileDirectory_v2(
+            self.file.read(16 if self.image.tag_v2._bigtiff else 8)
+        )
+        self.file.seek(self.image.tag_v2.offset)
+        tags.load(self.file)
+        return tags._tagdata[Base.IPTCNAA]
+
     def load(self) -> Image.Image:
         tags = self.image.tag_v2
+        raw = self._raw_iptc() if Base.IPTCNAA in tags else None
         if tags.get(Base.Compression) in _WITH_AN_END:
             starts = tags.get(Base.StripOffsets) or tags.get(Base.TileOffsets, ())
             sizes = tags.get(Base.StripByteCounts) or tags.get(Base.TileByteCounts, ())
@@ -46,7 +57,7 @@ class Tiff(PagedReader):
         if Base.SubIFDs in tags or Base.DNGVersion in tags:
             self.facts.lost.append("sub-images dropped")
         image = super().load()
-        image.info = info_of(image)
+        image.info = info_of(image) | ({"iptc": raw} if raw else {})
         return image
 
 
@@ -61,8 +72,8 @@ def info_of(image: Any) -> dict[Any, Any]:
         info.setdefault("exif", exif.tobytes())
     if Base.XResolution not in tags:
         info.pop("dpi", None)
-    if iptc := image.tag_v2._tagdata.get(Base.IPTCNAA):  # its type is often given wrongly
-        info["iptc"] = iptc
+    if Base.IPTCNAA in image.tag_v2:
+        info["iptc"] = image.tag_v2[Base.IPTCNAA]
     elif _PHOTOSHOP in tags:
         info["photoshop"] = image.get_photoshop_blocks()
         info["iptc"] = info["photoshop"].get(_IPTC_RESOURCE, {}).get("data", b"")

@@ -1,0 +1,88 @@
+"""Graphs to ONNX files."""
+
+import io
+import warnings
+
+import numpy as np
+import onnx
+import torch
+from onnx import numpy_helper
+from torch import Tensor, nn
+
+from bsq_train.export.graphs import Graph, Graphs
+from bsq_train.models.base import Model
+
+WEIGHT_PREFIX, STORED_SUFFIX = "model.", ".fp16"
+
+
+def example_inputs(graphs: Graphs, rows: int = 4, columns: int = 6) -> dict[str, Tensor]:
+    """Enough to run every graph in order, each adding its outputs."""
+    stride, top = graphs.model.stride, 2**graphs.alphabet.stages
+    inputs = {
+        "pixels": torch.randint(256, (2, rows * stride, columns * stride, 3), dtype=torch.uint8),
+        "setting": torch.tensor([len(graphs.channels) // 2]),
+        "neighbours": torch.randint(-3, 4, (rows, 4, graphs.memory)).float(),
+    }
+    return inputs | {
+        f"values{i}": torch.randint(top, (rows, n), dtype=torch.int16)
+        for i, n in enumerate(graphs.groups)
+    }
+
+
+def trace_all(graphs: Graphs, wanted: dict[str, Graph]) -> dict[str, bytes]:
+    known, files = example_inputs(graphs), {}
+    for name, graph in wanted.items():
+        inputs = tuple(known[key] for key in graph.inputs)
+        known |= zip(graph.outputs, graph.function(*inputs), strict=True)
+        axes = {
+            key: {axis: f"{key}_{axis}" for axis in range(3 if known[key].ndim == 4 else 1)}
+            for key in (*graph.inputs, *graph.outputs)
+            if key != "setting"
+        }
+        files[name] = _trace(graphs.model, graph, inputs, axes)
+    return files
+
+
+class _Traced(nn.Module):
+    def __init__(self, model: Model, graph: Graph) -> None:
+        super().__init__()
+        self.model, self.function = model, graph.function
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return self.function(*inputs)
+
+
+def _trace(
+    model: Model, graph: Graph, inputs: tuple[Tensor, ...], axes: dict[str, dict[int, str]]
+) -> bytes:
+    """Weights keep their names and are not folded, so that training can resume from a pack."""
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            _Traced(model, graph).eval(),
+            inputs,
+            file := io.BytesIO(),  # type: ignore[arg-type]
+            input_names=graph.inputs,
+            output_names=graph.outputs,
+            dynamic_axes=axes,
+            opset_version=18,
+            dynamo=False,
+            do_constant_folding=False,
+            keep_initializers_as_inputs=True,
+        )
+    proto = onnx.load_from_string(file.getvalue())
+    for entry in [entry for entry in proto.graph.input if entry.name not in graph.inputs]:
+        proto.graph.input.remove(entry)
+    for weight in proto.graph.initializer:  # stored in fp16, and widened as the session loads
+        name = weight.name
+        weight.CopyFrom(
+            numpy_helper.from_array(
+                numpy_helper.to_array(weight).astype(np.float16), name + STORED_SUFFIX
+            )
+        )
+        proto.graph.node.insert(
+            0,
+            onnx.helper.make_node(
+                "Cast", [weight.name], [name], name + ".widen", to=onnx.TensorProto.FLOAT
+            ),
+        )
+    return proto.SerializeToString()
