@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 import pyarrow.parquet as pq
 
+from bsq.dataset import Reader
 from bsq_runtime.engine import usable_cores
 
 
@@ -32,6 +33,12 @@ def run_job(source: Path, destination: Path) -> tuple[float, float]:
     return sum(rows for _, rows in warm[1:]) / (warm[-1][0] - warm[0][0]), peak
 
 
+def reading_rate(folder: Path) -> float:
+    began, reader = time.perf_counter(), Reader(folder)
+    count = sum(reader[index]["tokens"].shape == (32, 32) for index in reader.shuffled())
+    return count / (time.perf_counter() - began)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -51,6 +58,7 @@ def main() -> None:
             for index, file in enumerate(files[:count]):
                 (source / f"{index}.jpg").write_bytes(file)
             rate, peak = run_job(source, out := Path(folder, "out"))
+            print(f"Reader, shuffled, one core: {reading_rate(out):,.0f} rows a second")
             size = sum(path.stat().st_size for path in out.iterdir()) / count
         print(
             f"{count:,} images: {rate:.0f} a second ({rate / reference:.0%}), "

@@ -1,11 +1,13 @@
 """What the benchmarks share: timing, processes, pictures and tables."""
 
+import ctypes
 import io
 import multiprocessing
 import os
 import re
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -20,6 +22,13 @@ from PIL import Image
 import bsq
 
 BIN = Path(sys.executable).parent
+
+
+def steady_allocator() -> None:
+    """Have glibc keep what is freed. Otherwise a network with large activations, such as the
+    hyperprior's, spends much of its time faulting pages in, by an amount that varies threefold."""
+    for threshold in (-1, -3):  # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD
+        ctypes.CDLL(None).mallopt(threshold, 2**31 - 1)
 
 
 def best_time(function: Callable[[], object], budget: float = 0.6, most: int = 30) -> float:
@@ -62,10 +71,11 @@ def server(*options: str) -> Iterator[tuple[str, psutil.Process]]:
     )
     try:
         assert process.stderr
-        yield (
-            next(m[1] for line in process.stderr if (m := re.search(r"ready on (\S+),", line))),
-            psutil.Process(process.pid),
+        address = next(
+            m[1] for line in process.stderr if (m := re.search(r"ready on (\S+),", line))
         )
+        threading.Thread(target=process.stderr.read, daemon=True).start()
+        yield address, psutil.Process(process.pid)
     finally:
         process.terminate()
         process.wait()

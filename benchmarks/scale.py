@@ -1,6 +1,7 @@
 """Time per pixel and working memory, from 6 to 200 megapixels."""
 
 import argparse
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -11,14 +12,21 @@ from bsq_train.evaluation.report import table
 
 # Pillow holds RGB in four bytes a pixel. That one copy is "the pixels themselves".
 CALL = """
-import sys, time, bsq
+import json, sys, time, bsq
 client, path = bsq.Client(device="cpu"), sys.argv[2]
 began = time.perf_counter()
-result = getattr(client, sys.argv[1])(path)
+result = getattr(client, sys.argv[1])(path, **json.loads(sys.argv[3]))
 open(path + ".time", "w").write(str(time.perf_counter() - began))
 if sys.argv[1] == "compress":
     open(path + ".bsq", "wb").write(result)
 """
+# Where four tiles meet, which is a box's worst place.
+CALLS = (
+    ("compress", {}),
+    ("decompress", {}),
+    ("decompress", {"box": [800, 800, 1312, 1312]}),
+    ("decompress", {"max_side": 256}),
+)
 
 
 def main() -> None:
@@ -31,18 +39,24 @@ def main() -> None:
             path.write_bytes(
                 harness.file_of(harness.mirrored(photo, width, height), "JPEG", quality=90)
             )
-            for operation, source in (("compress", f"{path}"), ("decompress", f"{path}.bsq")):
-                _, peak = harness.run_measured(sys.executable, "-c", CALL, operation, source)
-                seconds = float(Path(f"{source}.time").read_text())
+            for operation, options in CALLS:
+                source = f"{path}" if operation == "compress" else f"{path}.bsq"
+                _, peak = harness.run_measured(
+                    sys.executable, "-c", CALL, operation, source, json.dumps(options)
+                )
+                seconds, held = (
+                    float(Path(f"{source}.time").read_text()),
+                    0 if options else 4 * pixels / 1e6,
+                )
                 rows.append(
                     (
                         f"{pixels / 1e6:.0f} MP",
-                        operation,
-                        f"{1e9 * seconds / pixels:.0f}",
-                        f"{peak - 4 * pixels / 1e6:.0f}",
+                        " ".join([operation, *options]),
+                        f"{seconds:.2f}",
+                        f"{peak - held:.0f}",
                     )
                 )
-    print(table(["image", "call", "ms a megapixel", "peak beyond the pixels, MB"], rows))
+    print(table(["image", "call", "seconds", "peak beyond the pixels, MB"], rows))
 
 
 if __name__ == "__main__":

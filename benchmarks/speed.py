@@ -6,9 +6,10 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle
 from pathlib import Path
 
+import gpu
 import harness
 import numpy as np
 import peers
@@ -20,8 +21,6 @@ from threadpoolctl import threadpool_limits
 from torch.utils.flop_counter import FlopCounterMode
 
 import bsq
-from bsq_runtime.networks.sessions import open_gpu
-from bsq_runtime.packs.catalog import Catalog
 from bsq_train.evaluation.report import table
 from bsq_train.models.weights import load_model
 
@@ -116,11 +115,11 @@ def peak_share(pixels: np.ndarray) -> Iterator[Row]:
     square = np.ones((2048, 2048), np.float32)
     with threadpool_limits(1):
         peak = 2048**3 / best_time(lambda: square @ square)
-    model, level, count = load_model("codec"), torch.ones(1), pixels[..., 0].size
+    model, level, count = load_model("codec"), torch.tensor([0.75]), pixels[..., 0].size
     with FlopCounterMode(display=False) as encoder:
-        code, _ = model.quantize(torch.zeros(1, 3, 128, 128), level)
+        code = model.quantize(torch.zeros(1, 3, 128, 128), level)
     with FlopCounterMode(display=False) as prior:
-        model.bits(code, code, level)
+        model.bits(code, level)
     with FlopCounterMode(display=False) as decoder:
         model.reconstruct(code, level)
     costs = [counter.get_total_flops() / 2 / 128**2 for counter in (encoder, prior, decoder)]
@@ -139,37 +138,15 @@ def peak_share(pixels: np.ndarray) -> Iterator[Row]:
     )
 
 
-def on_gpu(kodak: list[np.ndarray]) -> Iterator[Row]:
-    names = (
-        "GPU: tokenize + detokenize networks, 64 at 256x256, against the ViT in bf16",
-        "GPU: 256x256 files tokenized through gRPC",
-        "GPU: Kodak files compressed through gRPC",
-    )
-    pack = Catalog().named("tokens")
-    if not (gpu := open_gpu("auto", pack)):
-        yield from ((name, "unmeasured: no GPU") for name in names)
-        return
-    squares = np.stack([pixels[:256, :256] for pixels in islice(cycle(kodak), 64)])
-
-    def there_and_back() -> None:
-        signs = gpu.run(pack, "encoder.onnx", {"pixels": squares})["latent"] > 0
-        gpu.run(pack, "decoder.onnx", {"values": signs.astype(np.int16), "setting": np.array([0])})
-
+def coder_share(kodak: list[np.ndarray]) -> Iterator[Row]:
+    """What stays on the CPU when the image networks go to a GPU."""
+    tokens = [ONE.decompress_tokens(ONE.compress(pixels)) for pixels in kodak]
+    coding, whole = mean_time(ONE.compress_tokens, tokens), mean_time(ONE.compress, kodak)
+    rate = kodak[0][..., 0].size / coding / 1e6
     yield (
-        names[0],
-        f"{best_time(peers.vit(64, 'cuda'), 3) / best_time(there_and_back, 3):.0f}x as fast",
+        "the prior and the coder, as a share of compress",
+        f"{coding / whole:.0%} ({rate:.0f} MP/s a core)",
     )
-    with harness.server("--device=cuda") as (address, _):
-        remote = bsq.Client(address)
-        for name, method, images in (
-            (names[1], remote.tokenize, squares),
-            (names[2], remote.compress, kodak),
-        ):
-            files = [file_of(pixels, "JPEG", quality=95) for pixels in images]
-            yield (
-                name,
-                f"{harness.rate(remote.map(method, cycle(files), window=64), 10):,.0f} a second",
-            )
 
 
 def interfaces(sets: dict[str, list[np.ndarray]], folder: Path) -> Iterator[Row]:
@@ -223,6 +200,7 @@ def plot(times: dict[str, tuple[float, float]]) -> Figure:
 
 
 def main() -> None:
+    harness.steady_allocator()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kodak", type=Path, help="a folder of the 768x512 Kodak images")
     parser.add_argument(
@@ -240,7 +218,8 @@ def main() -> None:
     sets |= {"Kodak": kodak[:6], "2048 px": large, "24 MP": [huge]}
 
     text = f"Measured on {harness.machine()}.\n\n" + table(
-        ["ratio", "measured"], [*ratios(times, kodak, huge), *on_gpu(kodak)]
+        ["ratio", "measured"],
+        [*ratios(times, kodak, huge), *coder_share(kodak), *gpu.rows(kodak, "auto")],
     )
     with tempfile.TemporaryDirectory() as folder:
         header = [

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import venv
 
 import pytest
@@ -74,3 +75,8 @@ def test_the_compose_file():
             service["environment"]["BSQ_DRAIN_SECONDS"]
         )
         assert service["environment"]["BSQ_DEVICE"] == {"gpu": "cuda", "cpu": "cpu"}[name]
+
+
+def test_the_plain_client_needs_nothing_that_linux_on_arm_lacks():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert not any(name.startswith(("constriction", "onnx")) for name in project["dependencies"])

@@ -62,7 +62,7 @@ def members(file: IO[bytes]) -> Iterator[tuple[PurePosixPath, bytes | FileError]
                 elif member.isfile() and (content := tar.extractfile(member)):
                     check_bytes(str(path), member.size)
                     yield path, content.read()
-            if tar.blanks > 4096:  # type: ignore[attr-defined]  # far more than any writer pads with
+            if tar.blanks > 4096:  # far more than any writer pads with
                 raise tarfile.ReadError("it ends in zeros, as an interrupted download does")
     except (tarfile.TarError, OSError, EOFError, zlib.error) as error:
         raise FileError(f"the rest of the archive is unreadable: {error}") from error

@@ -42,7 +42,7 @@ def walk(root: PathLike) -> Iterator[Found]:
                     prefix[:-1], folder, FileError(f"cannot read {folder}: {error.strerror}")
                 )
                 continue
-            inside = []
+            inside = list[tuple[str, str]]()
             for entry in entries:
                 if os.path.isdir(entry):
                     place = (f"{prefix}{entry.name}/", entry.path)

@@ -81,6 +81,8 @@ async def serve(settings: Settings, stop: threading.Event) -> None:
             log.info("draining, for at most %g s", settings.drain_seconds)
             await checks.enter_graceful_shutdown()
             await server.stop(settings.drain_seconds)
+            if cut_off := asyncio.all_tasks() - {asyncio.current_task()}:
+                await asyncio.wait(cut_off, timeout=1)
 
 
 async def _watch(

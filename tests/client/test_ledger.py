@@ -50,7 +50,8 @@ def rows(folder="out"):
     """By key. As `load_dataset` does, it takes every file without a dot, and wants one schema."""
     tables = [pq.read_table(path) for path in Path(folder).glob("[!.]*")]
     every = pa.concat_tables(tables).to_pylist()
-    assert len(found := {row["key"]: row for row in every}) == len(every)
+    found = {row["key"]: row for row in every}
+    assert len(found) == len(every)
     return found
 
 

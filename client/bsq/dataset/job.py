@@ -81,7 +81,7 @@ def _run(
     model = locate(given) if given else client.settings.model or begun_with
     client = client.changed(model=model, token=client.settings.bearer())
     source = open_source(origin, image_column)
-    settings = {
+    settings: dict[str, Any] = {
         "version": shards.VERSION,
         "operation": operation,
         "stored": stored,

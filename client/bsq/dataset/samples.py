@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -55,7 +55,7 @@ class Source(ABC):
         return {}
 
     def for_workers(self) -> "Source":
-        return type(self)(**vars(self) | {"files": {}, "problems": {}})
+        return replace(self, files={}, problems={})
 
 
 def as_text(data: bytes) -> str:

@@ -114,7 +114,7 @@ def _picture(image: Image.Image, facts: Facts, reader: Reader | None) -> Picture
 def _orientation(image: Image.Image) -> int:
     tags = image._exif or exif.tags_of(parts.raw_exif(image.info))  # the first, if it was edited
     orientation = tags.get(Base.Orientation) or xmp.orientation(parts.raw_xmp(image.info))
-    return int(orientation) if orientation in range(1, 9) else 1
+    return int(orientation) if orientation and orientation in range(1, 9) else 1
 
 
 def _settle_colour(picture: Picture, info: parts.Info, facts: Facts, reader: Reader | None) -> None:
@@ -124,7 +124,8 @@ def _settle_colour(picture: Picture, info: parts.Info, facts: Facts, reader: Rea
     relight = cicp and (cicp.is_hdr or (cicp.transfer == profiles.LINEAR and deep))
     if cicp and relight:
         samples = reader.deep_samples() if reader and deep else None
-        image = hdr.to_sdr(*(samples or (np.asarray(picture.whole()), 255)), cicp, facts.narrow)
+        values, top = samples or (np.asarray(picture.whole()), 255)
+        image = hdr.to_sdr(values, top, cicp, facts.narrow)
         picture.stored, picture.mode, picture.convert = image, image.mode, lambda piece: piece
         picture.inexact += ["HDR mapped to SDR"] * cicp.is_hdr
     elif facts.narrow:

@@ -67,7 +67,8 @@ def open_gpu(device: str, pack: Pack) -> CudaSessions | None:
     except DeviceError as error:
         if device == "cuda":
             raise
-        logging.getLogger("bsq").info("using the CPU: %s", error)
+        if is_installed():
+            logging.getLogger("bsq").info("using the CPU: %s", error)
         return None
 
 

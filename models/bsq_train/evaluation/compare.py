@@ -41,7 +41,7 @@ BOTTLENECKS: dict[str, Callable[[], BSQ | LFQ | FSQ | VQ]] = {  # each has 512 c
 class Outcome(NamedTuple):
     errors: list[float]  # on the test images, after each epoch
     distance: float  # mean |code - what was quantized|
-    health: code_usage.Health
+    usage: code_usage.Usage
     samples: Tensor
 
 
@@ -147,9 +147,9 @@ def _plot(outcomes: dict[str, Outcome], originals: Tensor) -> Figure:
     axes = figure.subplot_mosaic("abc\ndee")
     for name, outcome in outcomes.items():
         axes["a"].semilogy(range(1, len(outcome.errors) + 1), outcome.errors, label=name)
-        axes["b"].barh(name, outcome.code_usage.perplexity)
-        axes["c"].barh(name, outcome.code_usage.codes_in_use)
-        axes["d"].plot(outcome.code_usage.balance, "o-")
+        axes["b"].barh(name, outcome.usage.perplexity)
+        axes["c"].barh(name, outcome.usage.codes_in_use)
+        axes["d"].plot(outcome.usage.balance, "o-")
     rows = [originals.cpu(), *(outcome.samples for outcome in outcomes.values())]
     axes["e"].imshow(
         torch.cat([torch.cat(list(row), 2) for row in rows], 1).permute(1, 2, 0).squeeze(2),
@@ -176,9 +176,9 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
         (
             name,
             f"{outcome.errors[-1]:.5f}",
-            f"{outcome.code_usage.perplexity:.1f}",
-            outcome.code_usage.codes_in_use,
-            f"{min(outcome.code_usage.balance):.2f} to {max(outcome.code_usage.balance):.2f}",
+            f"{outcome.usage.perplexity:.1f}",
+            outcome.usage.codes_in_use,
+            f"{min(outcome.usage.balance):.2f} to {max(outcome.usage.balance):.2f}",
             f"{outcome.distance:.3f}",
         )
         for name, outcome in outcomes.items()

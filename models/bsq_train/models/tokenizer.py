@@ -59,7 +59,8 @@ class Tokenizer(Model):
         return torch.linspace(0, 1, len(self.config.bits)), self.config.bits
 
     def encode(self, patches: Tensor, noise: Tensor | None = None) -> Tensor:
-        (left, _), parts = self.encoder(patches), list[Tensor]()
+        left, _ = self.encoder(patches)
+        parts: list[Tensor] = []
         for index, down in enumerate(self.down):
             if parts:
                 undo = -self.up[index - 1].get_parameter("weight")  # so that it is a fusable sum

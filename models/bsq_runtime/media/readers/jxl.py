@@ -116,7 +116,8 @@ class JpegXl(Reader):
             image = Image.frombytes(layout.mode, (layout.width, layout.height), samples)
         if (cicp := cicp_in(profile := bytes(profile or b""))) == SRGB_CICP:
             self.facts.cicp = cicp  # the decoder makes a profile even for sRGB
-        image.info = {"icc_profile": profile} | ({} if data[:2] == _BARE else self._metadata(data))
+        image.info["icc_profile"] = profile
+        image.info.update(() if data[:2] == _BARE else self._metadata(data).items())
         return image
 
     def deep_samples(self) -> tuple[NDArray[Any], float]:

@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from PIL import ExifTags, Image, TiffImagePlugin
+from PIL import ExifTags, Image, TiffImagePlugin, TiffTags
 from PIL.ExifTags import Base
 
 from bsq_runtime.errors import BadImage
@@ -32,19 +32,10 @@ class Tiff(PagedReader):
         self.image.seek(page)
         return bool(self.image.tag_v2.get(Base.NewSubfileType, 0) & 1)
 
-    def _raw_iptc(self) -> bytes:
-        """Most writers call it a list of numbers, which Pillow would cut to one."""
-        self.file.seek(0)
-        tags = TiffImagePlugin.ImageFileDirectory_v2(
-            self.file.read(16 if self.image.tag_v2._bigtiff else 8)
-        )
-        self.file.seek(self.image.tag_v2.offset)
-        tags.load(self.file)
-        return tags._tagdata[Base.IPTCNAA]
-
     def load(self) -> Image.Image:
         tags = self.image.tag_v2
-        raw = self._raw_iptc() if Base.IPTCNAA in tags else None
+        if Base.IPTCNAA in tags:
+            tags.tagtype[Base.IPTCNAA] = TiffTags.UNDEFINED  # most writers call it numbers
         if tags.get(Base.Compression) in _WITH_AN_END:
             starts = tags.get(Base.StripOffsets) or tags.get(Base.TileOffsets, ())
             sizes = tags.get(Base.StripByteCounts) or tags.get(Base.TileByteCounts, ())
@@ -57,7 +48,7 @@ class Tiff(PagedReader):
         if Base.SubIFDs in tags or Base.DNGVersion in tags:
             self.facts.lost.append("sub-images dropped")
         image = super().load()
-        image.info = info_of(image) | ({"iptc": raw} if raw else {})
+        image.info = info_of(image)
         return image
 
 
