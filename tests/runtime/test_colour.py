@@ -203,7 +203,7 @@ def test_narrow_ranges_are_widened_once():
 @pytest.mark.parametrize("orientation", [1, 6])
 def test_avif_is_cropped_before_it_is_turned(orientation):
     (exif := Image.Exif())[274] = orientation
-    whole = file_of(PHOTO, "AVIF", quality=100, subsampling="4:4:4", exif=exif)
+    whole = file_of(PHOTO, "AVIF", quality=100, subsampling="4:4:4", exif=exif.tobytes())
     data = with_property(whole, b"clap", struct.pack(">8i", 60, 1, 40, 1, -10, 1, 4, 2))
     expected = Image.fromarray(PHOTO[14:54, 8:68])
     expected.info["exif"] = exif.tobytes()

@@ -37,7 +37,8 @@ def test_idle_streams_lock_nobody_out(server, remote):
             assert (
                 remote.compress(photo()) and command("bsq-health", server.address).returncode == 0
             )
-            assert not any(call.done() for call in calls)
+            assert all(call.cancel() for call in calls)  # so none had ended
+            await asyncio.sleep(1)  # gRPC's asyncio client can hang if it is closed before they end
 
     asyncio.run(main())
 

@@ -4,10 +4,23 @@ import io
 from typing import Any
 
 from PIL import Image
+from PIL._util import DeferredError
 
 from bsq_runtime.media import readers
 from bsq_runtime.media.pillow_settings import room_for, roomy
 from bsq_runtime.media.readers.base import Facts, choose_frame
+
+
+def file_behind(image: Any) -> bytes | None:
+    """While it is open, and of a format that bsq reads."""
+    file = getattr(image, "fp", None) or getattr(image, "_fp", None)
+    if not file or isinstance(file, DeferredError) or getattr(file, "closed", True):
+        return None
+    here = file.tell()
+    file.seek(0)
+    data = file.read()
+    file.seek(here)
+    return data if readers.reader_for(data[: readers.SIGNATURE_BYTES]) else None
 
 
 def unloaded_twin(image: Any) -> Any:
@@ -15,15 +28,7 @@ def unloaded_twin(image: Any) -> Any:
 
     The file says more than Pillow tells: its gamut, its crop, and whether it is whole.
     """
-    file = getattr(image, "fp", None)
-    if getattr(file, "closed", True) or image._im is not None:
-        return None
-    assert file
-    here = file.tell()
-    file.seek(0)
-    data = file.read()
-    file.seek(here)
-    if not readers.reader_for(data[: readers.SIGNATURE_BYTES]):
+    if getattr(image, "_im", True) is not None or not (data := file_behind(image)):
         return None
     with roomy():
         twin = type(image)(io.BytesIO(data))
@@ -43,6 +48,9 @@ def frame_of(image: Any, frame: int | None) -> tuple[Image.Image, Facts]:
     here = image.tell()
     if frame is None or choose_frame(list(range(getattr(image, "n_frames", 1))), frame) == here:
         return _current(image)
+    if data := file_behind(image):
+        (twin := type(image)(io.BytesIO(data))).seek(frame)
+        return _current(twin)
     try:
         image.seek(frame)
         found, facts = _current(image)

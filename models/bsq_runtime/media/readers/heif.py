@@ -60,7 +60,8 @@ class Heic(PagedReader):
     def deep_samples(self) -> tuple[NDArray[Any], float]:
         from pillow_heif import open_heif
 
-        return np.asarray(open_heif(self._whole(), False)[self.frame]), 65535
+        frame = open_heif(self._whole(), False)[self.frame]
+        return np.array(frame), 65535  # a copy: the memory goes with `frame`
 
 
 def signalled(info: dict[Any, Any]) -> tuple[Cicp, bool]:
