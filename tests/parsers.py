@@ -20,7 +20,7 @@ if __name__ == "__main__":
     import atheris
 
 with (
-    atheris.instrument_imports(["bsq_runtime", "bsq_proto", "bsq.dataset"])
+    atheris.instrument_imports(["bsq_runtime", "bsq_proto", "bsq.dataset", "bsq_server"])
     if __name__ == "__main__"
     else nullcontext()
 ):
@@ -41,6 +41,7 @@ with (
     from bsq_runtime.packs.catalog import SHIPPED, Catalog
     from bsq_runtime.packs.manifest import Manifest
     from bsq_runtime.tars import members
+    from bsq_server.headers import pixels_at_a_glance
     from support import file_of, photo, resealed
 
 ENGINE = Engine(Catalog(), 1)
@@ -86,9 +87,11 @@ def wire(data):
 
 def image(data):
     """`read_picture` turns every exception into ours, so this looks for crashes, hangs and bad results."""
-    if file_pixels(data, 0) < 10**5:
+    glance, pixels = pixels_at_a_glance(data), file_pixels(data, 0)
+    if pixels < 10**5:
         picture = read_picture(data, 0)
         assert picture.whole().size == picture.size == as_viewed(picture).whole().size
+        assert glance in (None, pixels)
 
 
 def parts(data):

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cache
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple
 
@@ -188,7 +189,8 @@ class Options:
         return self.size if self.bpp is None else int(self.bpp * pixels / 8)
 
 
-def declared(operation: str) -> dict[str, Declaration]:
+@cache
+def declared(operation: str) -> Mapping[str, Declaration]:
     every = {option.name: option.metadata["declared"] for option in fields(Options)}
     return {name: each for name, each in every.items() if operation in each.numbers}
 

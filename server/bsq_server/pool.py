@@ -16,6 +16,7 @@ from bsq_runtime.limits import MAX_PIXELS
 from bsq_runtime.options import Options
 from bsq_runtime.packs.catalog import Catalog
 from bsq_server.batcher import Batcher
+from bsq_server.headers import pixels_at_a_glance
 from bsq_server.lane import Lane
 from bsq_server.process import Done, Task, WorkerProcess
 from bsq_server.settings import Settings
@@ -61,6 +62,8 @@ class Pool:
             return min(sum(math.prod(grid.shape[:-1]) for grid in payload) * stride**2, MAX_PIXELS)
         if order.operation.startswith("decompress"):
             return math.prod(read_header(payload).size)
+        if pixels := pixels_at_a_glance(payload):
+            return pixels
         start = payload[: LARGE * BYTES_A_PIXEL]  # a longer file is a large call in any case
         try:
             task = Task(("weigh", start, order.options.frame), len(start) // BYTES_A_PIXEL)

@@ -22,7 +22,7 @@ Unwrap = Callable[[], tuple[Any, Any]]  # parses a message to its operation and 
 
 
 class Service:
-    """Every method is served as a stream of bytes, so that each wait on a caller can be bounded, and a
+    """Every request is read as a stream of bytes, so that each wait on a caller can be bounded, and a
     malformed request gets a status like any other bad input."""
 
     def __init__(self, pool: Pool, info: Info, patience: float) -> None:
@@ -30,24 +30,31 @@ class Service:
         self.info = messages.info_to_response(info)
 
     def handler(self) -> grpc.GenericRpcHandler:
-        methods: dict[str, Callable[[Context], Awaitable[None]]] = {
-            "Info": lambda context: self.streams.write(context, self.info),
-            "Batch": self.batch,
-            "Transfer": self.transfer,
-            **{messages.method_name(op): partial(self.unary, op) for op in messages.OPERATIONS},
+        one, many = grpc.stream_unary_rpc_method_handler, grpc.stream_stream_rpc_method_handler
+        handlers: dict[str, Any] = {
+            "Info": one(_with_status(self.describe)),
+            "Batch": many(_with_status(self.batch)),
+            "Transfer": many(_with_status(self.transfer)),
         }
-        handlers = {name: _with_status(method) for name, method in methods.items()}
+        for operation in messages.OPERATIONS:
+            handlers[messages.method_name(operation)] = one(
+                _with_status(partial(self.unary, operation))
+            )
         return grpc.method_handlers_generic_handler(messages.SERVICE.full_name, handlers)
 
-    async def unary(self, operation: str, context: Context) -> None:
+    async def describe(self, context: Context) -> bytes:
+        return self.info
+
+    async def unary(self, operation: str, context: Context) -> bytes:
         data = await self.streams.read(context, 4 * self.streams.patience) or b""
         kind = messages.message_type(operation, "Request")
         _, response = await self._answer(lambda: (operation, messages.parse(kind, data)), len(data))
-        await self.streams.write(context, response)
+        return self.streams.answer(context, response)
 
     async def batch(self, context: Context) -> None:
         """It reads ahead, so a caller may wait for each answer or send many first."""
         started: asyncio.Queue[asyncio.Task[bytes] | None] = asyncio.Queue()
+        await context.send_initial_metadata(())
         window = asyncio.Semaphore(2 * len(self.pool.workers))
         try:
             async with asyncio.TaskGroup() as group:
@@ -81,6 +88,7 @@ class Service:
 
     async def transfer(self, context: Context) -> None:
         data, loop = await self.streams.upload(context), asyncio.get_running_loop()
+        await context.send_initial_metadata(())
         events: asyncio.Queue[pb.Progress | None] = asyncio.Queue()
 
         def unwrap() -> tuple[Any, Any]:
@@ -135,12 +143,12 @@ def _record(operation: str, code: grpc.StatusCode, pixels: int, began: float) ->
     log.log(level, "operation=%s status=%s pixels=%d ms=%.1f", operation, code.name, pixels, took)
 
 
-def _with_status(method: Callable[[Context], Awaitable[None]]) -> Any:
-    async def handle(requests: Any, context: Context) -> None:
+def _with_status(method: Callable[[Context], Awaitable[Any]]) -> Any:
+    async def handle(requests: Any, context: Context) -> Any:
         try:
             return await method(context)
         except Error as error:
             code, kind, message = status.to_status(error)
         await context.abort(code, message, ((status.TRAILER, kind),))
 
-    return grpc.stream_stream_rpc_method_handler(handle)
+    return handle

@@ -17,6 +17,7 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 MAX_WAITING = 8192  # past this many, the caller that has been silent longest is dropped
 MAX_CALL_BYTES = MAX_FILE_BYTES + 2**20
 MAX_BYTES_IN_UPLOADS = 2 * MAX_CALL_BYTES  # of all callers together
+MAX_BYTES_UNREAD = MAX_CALL_BYTES
 SLOWEST = 2**16  # bytes a second
 PAUSED_AFTER = 2  # seconds: from then on, an upload gives way to one that needs its memory
 
@@ -25,7 +26,7 @@ class Streams:
     def __init__(self, patience: float) -> None:
         self.patience = patience
         self._waiting: dict[asyncio.Timeout, tuple[float, int]] = {}  # since when; bytes held
-        self._uploaded = 0
+        self._uploaded = self._unread = 0
 
     async def wait(self, event: Awaitable[T], seconds: float | None, held: int = 0) -> T:
         if len(self._waiting) >= MAX_WAITING:
@@ -50,7 +51,22 @@ class Streams:
         return None if message is grpc.aio.EOF else message
 
     async def write(self, context: Context, message: bytes) -> None:
-        await self.wait(context.write(message), self.patience + len(message) / SLOWEST / 16)
+        """One message of a stream whose initial metadata has been sent."""
+        await self.wait(context.write(message), self.patience + len(message) / SLOWEST)
+
+    def answer(self, context: Context, message: bytes) -> bytes:
+        """A call's only message. gRPC cannot take one back, so those left unread are bounded in sum."""
+        if (size := len(message)) > messages.CHUNK_BYTES:
+            if self._unread + size > MAX_BYTES_UNREAD:
+                raise Busy(
+                    "too many large answers are waiting to be read: use Transfer, or try again"
+                )
+            self._unread += size
+            context.add_done_callback(lambda _: self._count_read(size))  # type: ignore[arg-type]
+        return message
+
+    def _count_read(self, size: int) -> None:
+        self._unread -= size
 
     async def upload(self, context: Context) -> bytearray:
         """A Transfer's chunks, joined. They must keep coming, and not in a trickle."""

@@ -11,6 +11,7 @@ import grpc
 import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from PIL import Image
 
 import bsq
 from bsq_proto.v1 import bsq_pb2 as pb
@@ -55,6 +56,15 @@ def test_a_caller_that_pauses_is_dropped_and_its_memory_freed(tmp_path):
             assert await upload.code() == await silent.code() == grpc.StatusCode.UNAVAILABLE
             eventually(lambda: process.memory_info().rss < before + 60e6)
 
+            large = bsq.Client().compress(Image.new("RGBA", (6000, 5000)), lossless=True)
+            call = pb.Call(decompress=pb.DecompressRequest(data=large)).SerializeToString()
+            unread = channel.stream_stream(PATH + "Transfer")()
+            await unread.write(pb.TransferRequest(chunk=call).SerializeToString())
+            await unread.done_writing()
+            eventually(lambda: process.memory_info().rss > before + 100e6)
+            eventually(lambda: process.memory_info().rss < before + 60e6)
+            assert "Traceback" not in server.log
+
     with Server(tmp_path, "--patience-seconds=1") as server:
         asyncio.run(main(server))
 
@@ -96,6 +106,20 @@ def test_paused_and_trickling_callers_give_way(monkeypatch):
     asyncio.run(main())
 
 
+def test_answers_left_unread_are_bounded():
+    class Context:
+        add_done_callback = (done := []).append
+
+    waiting = streams.Streams(1)
+    waiting._unread = streams.MAX_BYTES_UNREAD - 3 * 2**20
+    large = bytes(2**21)
+    assert waiting.answer(Context, large) and waiting.answer(Context, b"small")
+    with pytest.raises(Busy):
+        waiting.answer(Context, large)
+    Context.done.pop()(None)
+    assert waiting.answer(Context, large)
+
+
 def test_its_main_process_loads_no_image_library(server, remote):
     for format in ("AVIF", "WebP", "TIFF"):
         remote.compress(file_of(photo(), format))
@@ -111,7 +135,9 @@ def test_frozen_workers_are_reported_and_replaced(tmp_path, embedded):
         assert next(states).status == health_pb2.HealthCheckResponse.SERVING
         for worker in server.workers():
             worker.suspend()
-        assert bsq.Client(server.address).compress(file_of(photo())) == embedded.compress(photo())
+        assert bsq.Client(server.address).compress(file_of(photo(), "BMP")) == embedded.compress(
+            photo()
+        )
         assert [next(states).status for _ in range(2)] == [2, 1]  # not serving, and then serving
 
 

@@ -115,7 +115,9 @@ class Codec(Model):
         if not lesson.prior_only:
             out = self.reconstruct(code, level)
             cost = cost + 23.4 * lesson.distortion(out, images) / step**2
-            if wide:  # a decoded picture must give its own code again, or saving it over and over drifts
+            if (
+                wide
+            ):  # a decoded picture must give its own code again, or saving it over and over drifts
                 drift = (self._cells_of(out, level, wide) - code.detach()).abs()
                 cost = cost + (drift - 0.2).relu().sum((1, 2, 3)) * (2 / images[0, 0].numel())
         return 2 * (5 * step * cost + 0.05).sqrt().mean()  # so that no crop of noise rules a batch

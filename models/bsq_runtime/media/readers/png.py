@@ -34,6 +34,10 @@ class Chunk(NamedTuple):
 class Png(Reader):
     def _open(self) -> Any:
         self.chunks, self.room = list(_chunks(self.file)), _MAX_TEXT_BYTES
+        if [chunk.name for chunk in self.chunks].count(b"IHDR") != 1 or self.chunks[
+            0
+        ].name != b"IHDR":
+            raise damaged("it does not start with its one header")
         self.kept = [
             chunk
             for chunk in self.chunks
