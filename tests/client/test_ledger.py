@@ -153,6 +153,7 @@ def test_a_shard_that_was_cut_short_is_made_again(length):
             "metadata.jsonl": '{"file_name": "./cat/a.png", "text": "un, \\"café\\"", "n": 7, "id": "007"}\r\n\n'
         },
         {"metadata.csv": '\ufefffile_name,text,n,id\r\ncat\\a.png,"un, ""café""",7,007\r\n'},
+        {"metadata.csv": 'File_Name, text, n, id\n  \ncat/a.png, "un, ""café""", 7, 007\n'},
         {"cat/metadata.csv": 'file_name;text;n;id\na.png;"un, ""café""";7;007\n'.encode("utf-16")},
     ],
 )
@@ -174,6 +175,7 @@ def test_metadata_that_cannot_be_used_is_named():
         "name,text\na.png,x": "file_name",
         "file_name,text\na.png,x\na.png,y": "two rows",
         "file_name,text\na.png,x,y": "more cells",
+        b"file_name,text\na.png,caf\xe9": "UTF-8",
     }.items():
         put({"metadata.csv": text})
         with pytest.raises(bsq.InvalidArgument, match=rf"metadata\.csv.*{words}"):

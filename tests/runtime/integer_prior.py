@@ -33,7 +33,7 @@ class IntegerPrior:
                 )
         level = setting / (len(pack.manifest.channels) - 1)
         if manifest["model"].get("extra"):
-            level += 2.4 * max(0, level - 0.75)
+            level += 2 * max(0, level - 0.75)
         self.level = round((2 * level - 1) * UNIT)
         self.step = round(1024 * 0.8 * math.exp(-math.log(15) * min(level, 1)))  # in 1/1024
         self.inverse = round(64 * 1024 / self.step)  # in 1/64

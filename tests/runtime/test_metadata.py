@@ -51,6 +51,12 @@ def test_no_dpi_is_invented(embedded, format):
     )
 
 
+def test_one_broken_exif_tag_does_not_hide_the_turn(embedded):
+    entries = struct.pack(">HHIHH", 274, 3, 1, 6, 0) + struct.pack(">HHI4s", 282, 7, 1, b"")
+    data = file_of(PHOTO, "JPEG", exif=b"Exif\0\0MM\0*\0\0\0\x08\0\2" + entries + bytes(4))
+    assert opened(embedded.decompress(embedded.compress(data), format="png")).size == (32, 48)
+
+
 def test_dpi_turns_with_the_picture():
     (exif := Image.Exif())[274] = 6
     assert read_picture(file_of(PHOTO, dpi=(300, 150), exif=exif)).parts["dpi"] == struct.pack(

@@ -127,7 +127,12 @@ def test_the_gpus_graphs_agree_on_the_cpu(embedded, stand_in, target):
         target,
     )
     assert {options["use_tf32"] for _, options in stand_in} == {"0"}
-    assert stand_in[0][0] == Catalog().packs[0].read("encoder.onnx")
+    pack = Catalog().for_image("compress", Options(**target))
+    assert [graph for graph, _ in stand_in[-2:]] == [
+        pack.read("encoder.onnx"),
+        cuda.in_half_precision(pack.read("decoder.onnx")),
+    ]
+    assert stand_in[-1][0] != pack.read("decoder.onnx")
 
 
 def test_a_gpu_that_cannot_run_a_graph_is_not_used_and_prints_nothing(

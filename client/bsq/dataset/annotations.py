@@ -28,7 +28,9 @@ def read_annotations(root: Place, files: Listing) -> tuple[dict[str, Row], pa.Sc
     try:
         for table in tables:
             folder, name = posixpath.split(table)
-            for number, row in enumerate(readers[name.lower()](as_text((root / table).read())), 1):
+            for number, row in enumerate(
+                readers[name.lower()](as_text((root / table).read(), "strict")), 1
+            ):
                 if not isinstance(row, dict) or not isinstance(
                     file := row.pop("file_name", 0), str
                 ):
@@ -41,13 +43,15 @@ def read_annotations(root: Place, files: Listing) -> tuple[dict[str, Row], pa.Sc
                     known.update(row)
         types = pa.array(found.values()).type if any(found.values()) else ()
         return found, pa.schema(list(types))
+    except UnicodeError as error:
+        raise InvalidArgument(f"cannot use {table}: save it as UTF-8 ({error})") from error
     except (ValueError, csv.Error, OverflowError, RecursionError, pa.ArrowException) as error:
         raise InvalidArgument(f"cannot use {table}: {error}") from error
 
 
 def _json_rows(text: str) -> list[Any]:
     rows = []
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
         try:
             rows += [json.loads(line)] if line.strip() else []
         except json.JSONDecodeError as error:
@@ -58,9 +62,12 @@ def _json_rows(text: str) -> list[Any]:
 def _csv_rows(text: str) -> list[Row]:
     delimiter = max(",;\t", key=text.partition("\n")[0].count)  # as spreadsheets save it
     csv.field_size_limit(max(csv.field_size_limit(), 2**24))
-    lines = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
+    lines = csv.reader(
+        io.StringIO(text, newline=""), delimiter=delimiter, strict=True, skipinitialspace=True
+    )
     header, rows = [name.strip() for name in next(lines, ())], list[Row]()
-    for cells in filter(any, lines):
+    header = ["file_name" if name.lower() == "file_name" else name for name in header]
+    for cells in (cells for cells in lines if "".join(cells).strip()):
         if any(cells[len(header) :]):
             raise ValueError(
                 f"line {lines.line_num} has more cells than the header: quote its text"

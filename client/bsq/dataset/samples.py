@@ -58,6 +58,6 @@ class Source(ABC):
         return replace(self, files={}, problems={})
 
 
-def as_text(data: bytes) -> str:
+def as_text(data: bytes, errors: str = "backslashreplace") -> str:
     wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return data.decode("utf-16" if wide else "utf-8-sig", "backslashreplace")
+    return data.decode("utf-16" if wide else "utf-8-sig", errors)

@@ -1,33 +1,38 @@
 """EXIF: what is read of it, and what is changed in it."""
 
 import struct
+from contextlib import suppress
 
 from PIL import Image
 from PIL.ExifTags import IFD, Base
 
 _PREFIX = b"Exif\0\0"
 _THUMBNAIL, _STRIP = (0x0201, 0x0202), (0x0111, 0x0117)
-_BROKEN = (SyntaxError, ValueError, TypeError, OSError, ArithmeticError, struct.error)
 Dpi = tuple[float, float]
 
 
 def tags_of(exif: bytes) -> Image.Exif:
-    """Empty if it is broken: viewers then show the picture as it is stored."""
-    try:
-        (tags := Image.Exif()).load(bytes(exif))
-        dict(tags)
-    except _BROKEN:
-        return Image.Exif()
+    """Those that can be read. Pillow raises nearly every class on the others, which viewers skip."""
+    tags = Image.Exif()
+    with suppress(Exception):
+        tags.load(bytes(exif))
+    for tag in list(tags):
+        try:
+            tags[tag]
+        except Exception:
+            del tags[tag]
     return tags
 
 
 def resolution(exif: bytes) -> Dpi | None:
+    if not exif:
+        return None
     tags = tags_of(exif)
     try:
         per_inch = {2: 1, 3: 2.54}[tags.get(Base.ResolutionUnit, 2)]
         across = float(tags[Base.XResolution])
         return per_inch * across, per_inch * float(tags.get(Base.YResolution, across))
-    except (KeyError, *_BROKEN):
+    except (KeyError, ValueError, TypeError, ArithmeticError):
         return None
 
 
@@ -39,7 +44,7 @@ def with_resolution(exif: bytes, dpi: Dpi) -> bytes | None:
             return None
         tags.update({Base.XResolution: dpi[0], Base.YResolution: dpi[1], Base.ResolutionUnit: 2})
         return tags.tobytes()
-    except _BROKEN:
+    except Exception:
         return None
 
 

@@ -45,7 +45,7 @@ class Dial(nn.Module):
     def forward(self, level: Tensor) -> Tensor:
         """(batch,) to (batch, size, 1, 1)."""
         places = torch.arange(self.KNOTS, device=level.device)
-        shares = (1 - ((2 * level[:, None]).clamp(max=self.KNOTS - 1) - places).abs()).relu()
+        shares = (1 - (2 * level[:, None] - places).abs()).relu()
         return (shares[..., None] * self.knots).sum(1)[..., None, None]
 
 

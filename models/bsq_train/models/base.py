@@ -33,7 +33,7 @@ class Lesson:
     """How one step of training treats its batch."""
 
     distortion: Distortion
-    rare: bool = False  # one step in four, for what is costly and seldom needed
+    rare: bool = False  # one step in six, for what is costly and seldom needed
     rate_weight: float = 1.0
     noise: Tensor | None = None  # makes plain BSQ's signs random near their margin; it falls to 0
     prior_only: bool = False  # the rest is frozen, and the prior sees the true tokens

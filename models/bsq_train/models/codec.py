@@ -17,7 +17,7 @@ from bsq_train.quantizers import ResidualBSQ
 SETTINGS = 397  # four to each step of `quality`
 COARSEST, SPAN = 0.8, 15.0  # the cell at level 0, and its ratio to the cell at level 1
 # With extra channels: the level from which they are sent, and the highest level.
-EXTRA_FROM, TOP = 0.8, 1.6
+EXTRA_FROM, TOP = 0.8, 1.5
 FEELINGS = 64  # what the quantizer knows of a token's surroundings
 
 
@@ -113,13 +113,7 @@ class Codec(Model):
         noisy = None if lesson.prior_only else cells + (torch.rand_like(cells) - 0.5)
         cost = lesson.rate_weight * self.bits(code, level, noisy) / images[0, 0].numel()
         if not lesson.prior_only:
-            out = self.reconstruct(code, level)
-            cost = cost + 23.4 * lesson.distortion(out, images) / step**2
-            if (
-                wide
-            ):  # a decoded picture must give its own code again, or saving it over and over drifts
-                drift = (self._cells_of(out, level, wide) - code.detach()).abs()
-                cost = cost + (drift - 0.2).relu().sum((1, 2, 3)) * (2 / images[0, 0].numel())
+            cost = cost + 23.4 * lesson.distortion(self.reconstruct(code, level), images) / step**2
         return 2 * (5 * step * cost + 0.05).sqrt().mean()  # so that no crop of noise rules a batch
 
 

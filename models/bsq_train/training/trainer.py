@@ -157,7 +157,7 @@ class Trainer:
         else:
             schedule = min(1, (PRIOR_ONLY_FROM - spent) / (PRIOR_ONLY_FROM - DECAY_FROM))
         self.model.zero_grad()
-        loss = self.loss(images, noise, self.optimizer.steps % 4 == 3, prior_only)
+        loss = self.loss(images, noise, self.optimizer.steps % 6 == 5, prior_only)
         loss.backward()
         if nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, foreach=True).isfinite():
             warm_up = (self.optimizer.steps + 1) / WARM_UP_STEPS
