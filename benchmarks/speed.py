@@ -17,7 +17,6 @@ import torch
 from harness import BIN, best_time, file_of, mean_time, run_measured
 from matplotlib.figure import Figure
 from PIL import Image
-from threadpoolctl import threadpool_limits
 from torch.utils.flop_counter import FlopCounterMode
 
 import bsq
@@ -108,14 +107,11 @@ def ratios(
         "CLI, compressing a 16x16 file, beyond importing numpy, Pillow and onnxruntime",
         f"{1000 * (whole - bare):.0f} ms",
     )
-    yield from peak_share(kodak[0])
+    yield from arithmetic()
 
 
-def peak_share(pixels: np.ndarray) -> Iterator[Row]:
-    square = np.ones((2048, 2048), np.float32)
-    with threadpool_limits(1):
-        peak = 2048**3 / best_time(lambda: square @ square)
-    model, level, count = load_model("codec"), torch.tensor([0.75]), pixels[..., 0].size
+def arithmetic() -> Iterator[Row]:
+    model, level = load_model("codec"), torch.tensor([0.75])
     with FlopCounterMode(display=False) as encoder:
         code = model.quantize(torch.zeros(1, 3, 128, 128), level)
     with FlopCounterMode(display=False) as prior:
@@ -124,18 +120,6 @@ def peak_share(pixels: np.ndarray) -> Iterator[Row]:
         model.reconstruct(code, level)
     costs = [counter.get_total_flops() / 2 / 128**2 for counter in (encoder, prior, decoder)]
     yield "kMAC a pixel: encoder, prior, decoder", ", ".join(f"{cost / 1000:.1f}" for cost in costs)
-    seconds = (
-        best_time(partial(ONE.compress, pixels)),
-        best_time(partial(ONE.decompress, ONE.compress(pixels))),
-    )
-    shares = [
-        count * (costs[side] + costs[1]) / spent / peak
-        for side, spent in zip((0, 2), seconds, strict=True)
-    ]
-    yield (
-        f"share of one core's fp32 matrix-multiply peak ({peak / 1e9:.0f} GMAC/s): compress, decompress",
-        f"{shares[0]:.0%}, {shares[1]:.0%}",
-    )
 
 
 def coder_share(kodak: list[np.ndarray]) -> Iterator[Row]:

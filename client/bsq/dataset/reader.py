@@ -155,10 +155,11 @@ class Reader:
 
 def _cells(name: str, column: pa.Array) -> list[Any]:
     if name.removeprefix(shards.MIRRORED) == "tokens":
-        ids = column.values.to_numpy().copy()  # Arrow's buffer has room to spare
+        ids = np.from_dlpack(column.values).copy()  # Arrow's buffer has room to spare
         return [ids[start:end] for start, end in pairwise(column.offsets.to_pylist())]
     # A DataLoader cannot batch None, which is what a missing caption would be.
-    return (column.fill_null("") if column.type == pa.string() else column).to_pylist()
+    cells = column.to_pylist()
+    return [text or "" for text in cells] if column.type == pa.string() else cells
 
 
 def _both_ways(row: Row) -> tuple[Row, Row]:
