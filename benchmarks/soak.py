@@ -87,6 +87,7 @@ async def stall(address: str, over: threading.Event) -> None:
         )
         await asyncio.to_thread(over.wait)
         callers.cancel()
+        await asyncio.gather(callers, return_exceptions=True)
 
 
 def freeze(server: psutil.Process, over: threading.Event, pause: float) -> None:
