@@ -197,6 +197,12 @@ def test_shards_hold_no_path_and_still_know_their_source(tmp_path):
         dataset.tokenize("other", "out")
 
 
+def test_what_compressing_loses_is_named_and_counted(capsys):
+    put({"a.png": SMALL, "b.png": file_of(np.zeros((9, 9), np.uint16))})
+    assert dataset.compress("in", "out").notes == {"16-bit scaled to 8": 1}
+    assert capsys.readouterr().err == "b.png, 16-bit scaled to 8\n"
+
+
 def test_a_resumed_job_keeps_its_pack():
     put({"a.png": SMALL})
     dataset.compress("in", "out", model="tokens"), put({"b.png": SMALL})

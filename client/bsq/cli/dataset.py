@@ -18,6 +18,8 @@ def run(client: Client, arguments: argparse.Namespace) -> int:
     say(
         f"{summary.written:,} images written in {summary.seconds:.1f} s, {summary.skipped:,} there already"
     )
+    for note, count in summary.notes.most_common():
+        say(f"{count:,} with a note: {note}")
     if summary.failed:
         say(f"bsq: {summary.failed:,} failed: see {summary.report}")
     return int(summary.failed > 0)

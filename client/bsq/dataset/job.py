@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -31,6 +32,7 @@ class Summary:
     failed: int
     seconds: float
     report: str | None  # the file that names each failure
+    notes: Counter[str]  # what this run could not keep of the images that it compressed
 
 
 def tokenize(
@@ -94,10 +96,10 @@ def _run(
     with destination.locked():
         ledger = Ledger(destination, source, settings)
         units, skipped = ledger.missing()
-        written = 0
+        written, notes = 0, Counter[str]()
         if units:
             maker = ShardMaker(source.for_workers(), destination, ledger.schema, settings, client)
-            written = _follow(maker, units, cluster, workers)
+            written, notes = _follow(maker, units, cluster, workers)
             ledger = Ledger(destination, source, settings)
         if lost := {shards.shard_name(unit.parts) for unit in units} - {
             s.name for s in ledger.shards
@@ -108,7 +110,7 @@ def _run(
         failures = ledger.failures()
         ledger.tidy()
         report = _report(destination, failures)
-    return Summary(written, skipped, len(failures), time.monotonic() - began, report)
+    return Summary(written, skipped, len(failures), time.monotonic() - began, report, notes)
 
 
 def _model_settings(client: Client, operation: str, options: Options) -> dict[str, Any]:
@@ -138,8 +140,11 @@ def _report(destination: Place, failures: dict[str, str]) -> str | None:
     return report.path
 
 
-def _follow(maker: ShardMaker, units: list[Unit], cluster: str | None, workers: int | None) -> int:
-    """Returns how many images were written."""
+def _follow(
+    maker: ShardMaker, units: list[Unit], cluster: str | None, workers: int | None
+) -> tuple[int, Counter[str]]:
+    """Returns how many images were written, and how many have each note."""
+    notes = Counter[str]()
     written, counts = 0, [unit.images for unit in units if unit.images is not None]
     bar = tqdm(total=sum(counts) or None, unit=" images", smoothing=0, disable=None)
     with bar, closing(run_units(maker, units, cluster, workers)) as outcomes:
@@ -148,9 +153,12 @@ def _follow(maker: ShardMaker, units: list[Unit], cluster: str | None, workers: 
                 raise getattr(errors, fatal[0])(fatal[1])
             for key, reason in outcome["failures"].items():
                 bar.write(errors.one_line(f"bsq: {key}: {reason}"), sys.stderr)
+            for key, lost in outcome["notes"].items():
+                bar.write(errors.one_line(", ".join([key, *lost])), sys.stderr)
+                notes.update(lost)
             images = outcome["written"] + len(outcome["failures"])
             if not counts:  # a tar's length is known only once it is read
                 bar.total = round((bar.n + images) * len(units) / done)
             bar.update(images)
             written += outcome["written"]
-    return written
+    return written, notes

@@ -17,6 +17,7 @@ from bsq_runtime.media.picture import Picture
 from bsq_runtime.media.reading import read_picture
 
 Row = dict[str, Any]
+_NOTES = "\0notes"  # where a row has what its image lost, until it is written
 # Any other error, such as a damaged pack, would meet every image: it ends the job.
 _OF_THE_IMAGE = (errors.BadImage, errors.TooLarge, errors.InvalidArgument, errors.UnreachableTarget)
 
@@ -30,10 +31,10 @@ class ShardMaker:
     client: Client
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
-        """One unit. The answer is for the progress bar alone."""
+        """One unit. The answer is for the terminal alone."""
         unit = Unit(*json.loads(batch["unit"][0]))
         shard = shards.ShardWriter(self.schema, outcome := shards.Outcome(unit.stamps))
-        samples, window = self.source.samples(unit.parts), self._window()
+        samples, window, notes = self.source.samples(unit.parts), self._window(), {}
         rows = (
             self.client.map(self._row, samples, window=window)
             if window > 1
@@ -45,11 +46,14 @@ class ShardMaker:
                     outcome.failures[sample.key] = str(row).replace(f"{self.source.root.path}/", "")
                     outcome.ended_early = sample.ends_early
                 else:
+                    if lost := row.pop(_NOTES):
+                        notes[sample.key] = lost
                     shard.add(row)
             shard.finish(self.destination / shards.shard_name(unit.parts))
         except errors.Error as error:  # as data, so that the user sees it and not Ray's trace
             return {"outcome": [json.dumps({"fatal": [type(error).__name__, str(error)]})]}
-        return {"outcome": [json.dumps({"written": shard.count, "failures": outcome.failures})]}
+        told = {"written": shard.count, "failures": outcome.failures, "notes": notes}
+        return {"outcome": [json.dumps(told)]}
 
     def _window(self) -> int:
         return 4 if self.client.settings.servers else self.client.settings.threads or 1
@@ -70,15 +74,17 @@ class ShardMaker:
             image = read_picture(file, settings["options"].get("frame"))
         if settings["resize"] or settings["crop"]:
             image = fit(image, settings["resize"], settings["crop"])
-        (width, height), payload = self._payload(image)
+        (width, height), payload, notes = self._payload(image)
         row = {"width": width, "height": height, column: payload}
+        row[_NOTES] = notes if settings["operation"] == "compress" else []
         if settings["mirror"]:
             row[shards.MIRRORED + column] = self._payload(mirrored(image))[1]
         return row
 
-    def _payload(self, image: bytes | Picture) -> tuple[tuple[int, int], Any]:
-        made = self.client.run(self.settings["operation"], image, **self.settings["options"]).value
+    def _payload(self, image: bytes | Picture) -> tuple[tuple[int, int], Any, list[str]]:
+        result = self.client.run(self.settings["operation"], image, **self.settings["options"])
+        made = result.value
         if self.settings["stored"] == "ids":
-            return made.size, made.ids.ravel()
+            return made.size, made.ids.ravel(), result.notes
         data = made if isinstance(made, bytes) else self.client.compress_tokens(made)
-        return read_header(data).size, data
+        return read_header(data).size, data, result.notes
