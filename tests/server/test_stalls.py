@@ -65,7 +65,8 @@ def test_a_caller_that_pauses_is_dropped_and_its_memory_freed(tmp_path):
             eventually(lambda: process.memory_info().rss < before + 60e6)
             assert "Traceback" not in server.log
 
-    with Server(tmp_path, "--patience-seconds=1") as server:
+    at_once = {"MALLOC_MMAP_THRESHOLD_": "4096"}  # or glibc would keep some of what is freed
+    with Server(tmp_path, "--patience-seconds=2", env=at_once) as server:
         asyncio.run(main(server))
 
 
