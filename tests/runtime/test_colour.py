@@ -157,6 +157,15 @@ def test_every_way_out(client, name):
     )
 
 
+def test_linear_light_is_coded_as_well_as_any_and_keeps_its_gamma(client):
+    stored = samples_of(linear(PHOTO), 8)
+    data = png(stored, chunk(b"gAMA", (100_000).to_bytes(4)))
+    out = Image.open(io.BytesIO(client.decompress(client.compress(data, 90), format="png")))
+    usual = psnr(client.decompress(client.compress(PHOTO, 90)), PHOTO)
+    assert out.info == {"gamma": 1} and psnr(viewed(out), PHOTO) > usual - 1.5
+    assert 33 <= psnr(client.decompress(client.compress(data, psnr=33)), stored) < 33.3
+
+
 def test_chrm(embedded):
     data = png(
         samples_of(in_gamut(12, 13), 8), chunk(b"cHRM", P3), chunk(b"gAMA", (45455).to_bytes(4))

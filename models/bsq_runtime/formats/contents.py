@@ -10,6 +10,7 @@ from bsq_runtime.limits import MAX_PART_BYTES
 
 MAGIC = b"\xb5SQ"
 TILE = 1024  # pixels along the side of an independently coded tile
+ON_SRGB_CURVE = "on_srgb_curve"  # an empty part: see stills/curves.py
 
 
 class Layout(IntEnum):

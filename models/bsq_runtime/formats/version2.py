@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from bsq_runtime.errors import DamagedFile
 from bsq_runtime.formats.contents import (
     MAGIC,
+    ON_SRGB_CURVE,
     ChunkType,
     Contents,
     Cursor,
@@ -25,6 +26,7 @@ from bsq_runtime.media.picture import MODES
 VERSION = 2
 PART, OPTIONAL, LAST = 0, 0x40, 0x80  # the type of a named side part, and two flags on any type
 MAX_CHUNKS = 2**20
+_NEEDED = (*COLOUR, ON_SRGB_CURVE)
 _HEADER = struct.Struct("<3sB4sHHHB")
 
 
@@ -36,7 +38,7 @@ class RawChunk(NamedTuple):
 
 def write(contents: Contents) -> bytes:
     parts = [
-        RawChunk(PART | OPTIONAL * (name not in COLOUR), 0, sized(name.encode()) + part)
+        RawChunk(PART | OPTIONAL * (name not in _NEEDED), 0, sized(name.encode()) + part)
         for name, part in contents.parts.items()
     ]
     return frame(contents.header, parts + [RawChunk(*k, v) for k, v in contents.chunks.items()])
@@ -83,7 +85,7 @@ def read_body(header: Header, cursor: Cursor) -> Contents:
         type = flagged & ~OPTIONAL
         if type == PART:
             inside = Cursor(memoryview(data))
-            if (name := inside.sized().decode("latin-1")) in NAMES:
+            if (name := inside.sized().decode("latin-1")) in (*NAMES, *_NEEDED):
                 contents.parts[name] = data[inside.at :]
                 continue
             unknown = f"a part named {name[:40]!r}"

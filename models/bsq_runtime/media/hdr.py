@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from bsq_runtime.media.picture import from_samples
-from bsq_runtime.media.profiles import HLG, PQ, Cicp, to_xyz
+from bsq_runtime.media.profiles import HLG, PQ, Cicp, srgb_signal, to_xyz
 
 WHITE_NITS, HLG_DISPLAY_NITS = 203, 1000
 KNEE = 0.75  # of white: darker light is never changed
@@ -40,9 +40,7 @@ def to_sdr(samples: NDArray[Any], top: float, cicp: Cicp, narrow: bool) -> Image
 
     stride = max(1, int((samples.size / 2**22) ** 0.5))
     peak = float(np.quantile(_brightest(light(samples[::stride, ::stride])), 0.999))
-    linear = np.linspace(0, 1, _STEPS + 1)
-    encoded = np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
-    levels = np.rint(255 * encoded).astype(np.uint8)
+    levels = np.rint(255 * srgb_signal(np.linspace(0, 1, _STEPS + 1))).astype(np.uint8)
 
     def convert(rows: NDArray[Any]) -> NDArray[Any]:
         rgb = _rolled_off(light(rows), peak) if peak > NOISE else light(rows)

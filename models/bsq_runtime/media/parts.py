@@ -13,6 +13,7 @@ Info = dict[Any, Any]
 COLOUR = ("icc_profile", "png_colour")  # the picture is wrong without them
 PRIVATE = ("exif", "xmp", "iptc", "comment", "text")  # what `strip` drops
 NAMES = (*COLOUR, *PRIVATE, "dpi")
+_AS_THEY_ARE = {*NAMES} - {"dpi", "text"}
 _DPI = struct.Struct("<2f")
 _IPTC_RESOURCE = b"8BIM\x04\x04"
 # Text is in `info` under its own key, as Pillow has it, or behind a prefix if Pillow uses that key.
@@ -71,7 +72,7 @@ def to_store(parts: Parts, strip: bool) -> Parts:
 
 def to_info(parts: Parts, mode: str) -> Info:
     """A part that makes no sense is left out."""
-    info: Info = {name: part for name, part in parts.items() if name not in ("dpi", "text")}
+    info: Info = {name: part for name, part in parts.items() if name in _AS_THEY_ARE}
     if profile := profiles.for_png(parts.get("png_colour", b""), mode):
         info.setdefault("icc_profile", profile)
     if dpi := _dpi_of(parts) or _plain_dpi(exif.resolution(parts.get("exif", b""))):

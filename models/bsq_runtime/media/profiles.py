@@ -47,6 +47,10 @@ class Cicp(NamedTuple):
         return _CURVES.get(self.transfer, SRGB_CURVE)
 
 
+def srgb_signal(light: np.ndarray) -> np.ndarray:
+    return np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
+
+
 def cicp_in(profile: bytes) -> Cicp | None:
     """A profile's own statement of its code points, which is how it says HDR."""
     for at in range(132, min(132 + 12 * int.from_bytes(profile[128:132]), len(profile)), 12):

@@ -8,7 +8,14 @@ from itertools import cycle
 from PIL import Image
 
 from bsq_runtime.errors import InvalidArgument
-from bsq_runtime.formats.contents import ChunkType, Contents, Layout, damaged, inflate
+from bsq_runtime.formats.contents import (
+    ON_SRGB_CURVE,
+    ChunkType,
+    Contents,
+    Layout,
+    damaged,
+    inflate,
+)
 from bsq_runtime.limits import check_bytes
 from bsq_runtime.media.parts import to_info
 from bsq_runtime.media.picture import Box, shifted
@@ -93,7 +100,10 @@ def _pieces(line: Pipeline, file: Contents, box: Box) -> Iterator[Piece]:
         return line.each(one, needed)
     chunks = ((tile, file.chunks[ChunkType.LEARNED, index]) for index, tile in needed.items())
     tiles = zip(needed.values(), line.decode(chunks, header.setting, report=False), strict=True)
-    pieces = line.pieces(tiles, header.setting, header.mode)
+    moved = file.parts.keys() >= {ON_SRGB_CURVE, "png_colour"}
+    pieces = line.pieces(
+        tiles, header.setting, header.mode, inflate(file.parts["png_colour"]) if moved else b""
+    )
     return _with_alpha(line, file, pieces) if header.mode.endswith("A") else pieces
 
 

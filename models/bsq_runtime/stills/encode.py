@@ -1,17 +1,18 @@
 """A picture, or its tokens, to a .bsq file."""
 
 import math
+from dataclasses import replace
 from functools import cache, partial
 
 from bsq_runtime.entropy.coder import Array
 from bsq_runtime.formats import container
-from bsq_runtime.formats.contents import Chunks, ChunkType, Contents, Layout, deflate
+from bsq_runtime.formats.contents import ON_SRGB_CURVE, Chunks, ChunkType, Contents, Layout, deflate
 from bsq_runtime.jobs import Result
 from bsq_runtime.media.parts import to_store
 from bsq_runtime.media.picture import Picture
 from bsq_runtime.networks.tiling import Area
 from bsq_runtime.options import Options
-from bsq_runtime.stills import alpha, lossless, targets
+from bsq_runtime.stills import alpha, curves, lossless, targets
 from bsq_runtime.stills.pipeline import Pipeline
 from bsq_runtime.tokens import Tokens
 
@@ -42,7 +43,14 @@ def _encode_learned(
     line: Pipeline, picture: Picture, options: Options, parts: dict[str, bytes]
 ) -> Result:
     pixels, count = math.prod(line.size), len(line.pack.manifest.channels)
-    limit, latent = options.byte_limit(pixels), partial(line.latent, picture)
+    coded, colour = (
+        picture,
+        picture.parts["png_colour"] if curves.applies_to(picture.parts) else b"",
+    )
+    if colour:
+        coded = replace(picture, convert=lambda piece: curves.moved(picture.convert(piece), colour))
+        parts[ON_SRGB_CURVE] = deflate(b"")
+    limit, latent = options.byte_limit(pixels), partial(line.latent, coded)
     keep = (limit is not None or options.psnr or options.measure) and pixels <= MAX_PIXELS_KEPT
     kept = dict(zip(line.tiles, line.each(latent, line.tiles), strict=True)) if keep else {}
 
@@ -69,7 +77,7 @@ def _encode_learned(
     @cache
     def psnr(setting: int) -> float:
         tiles = line.each(lambda tile: (tile, values(tile, setting)), line.tiles, report=False)
-        return targets.psnr(picture, line.pieces(tiles, setting, picture.mode))
+        return targets.psnr(picture, line.pieces(tiles, setting, picture.mode, colour))
 
     if limit is not None:
         setting = targets.setting_for_size(lambda tried: len(file(tried)), limit, count, pixels)

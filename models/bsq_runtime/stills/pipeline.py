@@ -17,7 +17,7 @@ from bsq_runtime.media.picture import Box, Picture, rgb_array, shifted
 from bsq_runtime.networks.sessions import Runner
 from bsq_runtime.networks.tiling import Area, cut, map_ahead, windows
 from bsq_runtime.packs.pack import Pack
-from bsq_runtime.stills import alpha
+from bsq_runtime.stills import alpha, curves
 from bsq_runtime.tokens import Tokens, value_type
 
 A = TypeVar("A")
@@ -106,9 +106,9 @@ class Pipeline:
         return Tokens(values if frames else values[0], *labels)
 
     def pieces(
-        self, tiles: Iterable[tuple[Area, Array]], setting: int, mode: str
+        self, tiles: Iterable[tuple[Area, Array]], setting: int, mode: str, curve: bytes = b""
     ) -> Iterator[Piece]:
-        """The decoded image in disjoint pieces, without alpha."""
+        """The decoded image in disjoint pieces, without alpha. `curve` is a PNG's to put them back on."""
 
         def one(item: tuple[Area, Area, Array]) -> Piece:
             area, window, values = item
@@ -117,7 +117,8 @@ class Pipeline:
             piece, box = Image.fromarray(pixels[0]), self.box(area)
             if (inner := shifted(box, self.box(window))) != (0, 0, *piece.size):
                 piece = piece.crop(inner)
-            return box, piece.convert("L") if mode.startswith("L") else piece
+            piece = piece.convert("L") if mode.startswith("L") else piece
+            return box, curves.moved(piece, curve, back=True) if curve else piece
 
         manifest = self.pack.manifest
         return self.each(one, windows(tiles, self.grid, manifest.halo[1], manifest.width))
