@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -191,11 +192,12 @@ def test_a_full_disk_leaves_the_old_file(folder, monkeypatch):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_while_writing_leaves_nothing(folder, embedded, stop):
-    (folder / "big.bsq").write_bytes(embedded.compress(photo(1500, 1500)))
+    (folder / "big.bsq").write_bytes(embedded.compress(photo(2500, 2000)))
     process = start_after(
         f"signal.signal({stop}, signal.SIG_DFL)", "decompress big.bsq --format avif"
     )
     eventually(lambda: any(folder.glob(".*.partial")))
+    time.sleep(0.5)  # past the encoder's import, where Python would wrap the interrupt
     process.send_signal(stop)
     assert process.communicate(timeout=60)[1] == b"bsq: interrupted\n" and process.returncode == 130
     assert sorted(os.listdir()) == ["a.png", "big.bsq"]

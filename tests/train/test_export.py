@@ -140,3 +140,11 @@ def test_released_weights_can_be_trained_further(source):
     code = torch.nn.functional.pad(code, (0, 0, 0, 0, 0, sum(model.config.groups) - code.shape[1]))
     drawn = as_pixels(model.reconstruct(code, level))[0, : tokens.size[1], : tokens.size[0]]
     assert psnr(drawn.numpy(), Image.open(stem.with_suffix(".png"))) > 50
+
+
+def test_a_prior_with_a_unit_that_has_drifted_still_exports(tmp_path):
+    model = stirred(Config(16, [8], [1], [1], 16, [3], [3]))
+    model.prior.hidden[0].weight.data[0] = -3000
+    export(model, TILES[:, :64, :64], tmp_path / "pack", {})
+    client = bsq.Client(model=tmp_path / "pack", device="cpu")
+    assert client.decompress_tokens(client.compress(photo())) == client.tokenize(photo())

@@ -39,6 +39,7 @@ def export(model: Model, tiles: Tensor, folder: Path, training: dict[str, Any]) 
     """`tiles` set the prior's integer ranges and tables. Returns the model exactly as exported."""
     check_destination(folder)
     model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
+    model.prior.bound()
     for network in model.children():
         if network is not model.prior:
             network.half().float()

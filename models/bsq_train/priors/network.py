@@ -14,6 +14,8 @@ from torch import Tensor, nn
 
 from bsq_runtime.entropy.passes import PASSES, passes
 
+LARGEST_ROW = 120  # in sum of sizes: with inputs up to 64, this is within `exact.LARGEST_OUTPUT`
+
 
 class Dense(nn.Linear):
     """A linear layer, after an optional ReLU. Export swaps each one for its integer twin."""
@@ -62,6 +64,15 @@ class Prior(nn.Module):
         self.head = nn.ModuleList(Dense(width, per_value * g, zero=True) for g in groups)
         self.carry = nn.ModuleList(Carry(width) for _ in groups[1:])
         self.summary = Dense(width, self.note)
+
+    @torch.no_grad()
+    def bound(self) -> None:
+        """Keep each output's weights small enough to be made exact. A unit that seldom fires drifts."""
+        for layer in self.modules():
+            if isinstance(layer, Dense):
+                shrink = (LARGEST_ROW / layer.weight.abs().sum(1)).clamp(max=1)
+                layer.weight.mul_(shrink[:, None])
+                layer.bias.mul_(shrink)
 
     def base(self, colours: Tensor) -> Tensor:
         """The rounded mean of four neighbours' smooth channels, which come side by side."""

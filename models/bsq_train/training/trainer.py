@@ -162,6 +162,8 @@ class Trainer:
         if nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, foreach=True).isfinite():
             warm_up = (self.optimizer.steps + 1) / WARM_UP_STEPS
             self.optimizer.step(self.recipe.learning_rate * min(warm_up, schedule + 0.005))
+        if self.optimizer.steps % 20 == 0:
+            self.model.prior.bound()
         return loss.item()
 
     def _loss(self, images: Tensor, noise: Tensor, rare: bool, prior_only: bool) -> Tensor:
