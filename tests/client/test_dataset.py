@@ -218,13 +218,14 @@ def has_an_engine(process):
 
 def test_one_of_two_nodes_stops_mid_job(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr("bsq.dataset.folder.FILES_IN_UNIT", 100)
-    names, out = tree(tmp_path / "in", 4000), tmp_path / "out"
+    names, out = tree(tmp_path / "in", 8000), tmp_path / "out"
     second = cluster[0].add_node(num_cpus=1, **cluster[1])
+    eventually(lambda: sys.modules["ray"].cluster_resources()["CPU"] == 2)
     raylet = psutil.Process(second.all_processes["raylet"][0].process.pid)
     with ThreadPoolExecutor() as pool:
-        job = pool.submit(dataset.tokenize, tmp_path / "in", out)
+        job = pool.submit(dataset.compress, tmp_path / "in", out)  # it outlasts a node's start
         eventually(lambda: job.done() or any(map(has_an_engine, raylet.children())), 180)
-        assert not job.done() and len(list(out.glob("*.parquet"))) < 39
+        assert not job.done() and len(list(out.glob("*.parquet"))) < 79
         cluster[0].remove_node(second, allow_graceful=False)
         assert job.result(240).written == len(names)
     assert keys(out) == names
