@@ -123,10 +123,10 @@ class Ledger:
         remade = {
             file
             for shard in self.shards
-            for file in shard.outcome.stamps
             if self._is_finished(shard)
+            for file in shard.outcome.stamps
         }
-        first_files = {shards.shard_name(u.parts): u for u in self._old_units()}
+        old_units = {shards.shard_name(u.parts): u for u in self._old_units()}
         for shard in self.shards:
             keys = set(shard.keys) - kept
             keys -= {key for key in keys & current if not self._is_current(shard, key)}
@@ -139,7 +139,7 @@ class Ledger:
             elif (
                 shard.is_old or len(keys) < len(shard.keys) or not shard.schema.equals(self.schema)
             ):
-                self._rewrite(shard, keys, first_files.get(shard.name))
+                self._rewrite(shard, keys, old_units.get(shard.name))
 
     def _old_units(self) -> Iterator[Unit]:
         needed = not self.source.by_key and any(shard.is_old for shard in self.shards)
