@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from bsq import checking
@@ -20,7 +19,7 @@ from bsq_runtime.files import PathLike
 from bsq_runtime.jobs import Info, Job, Progress, Result
 from bsq_runtime.networks.tiling import map_ahead
 from bsq_runtime.options import Operation, Options, declared
-from bsq_runtime.packs.catalog import locate
+from bsq_runtime.packs.catalog import folder_of, locate
 from bsq_runtime.packs.pack import Pack
 from bsq_runtime.tokens import Tokens
 
@@ -49,7 +48,7 @@ class Client:
 
     `server` is "HOST:PORT", or several replicas as a list or joined by commas. Without it the
     models run here, on `threads` cores and `device` ("auto", "cpu" or "cuda").
-    `model` is a pack's name, id or folder. `timeout` is each call's deadline in seconds:
+    `model` is a pack's name, id, folder or "hf://ORG/REPO". `timeout` is each call's deadline in seconds:
     by default 600 with a server, and none without.
     `tls` is True, or the file of a CA to trust. `token` defaults to BSQ_TOKEN, and is sent in
     clear text beyond this machine only if `insecure`.
@@ -177,9 +176,9 @@ class Client:
     def pack_name(self, model: PathLike | None = None) -> str | None:
         """What the engine is told of `model`. A folder goes by its pack's id, so no path is sent."""
         name = locate(model) if model else self.settings.model
-        if name is None or not os.path.isabs(name):
+        if name is None or not (folder := folder_of(name, not self.settings.servers)):
             return name
-        self._backend().admit(pack := Pack(Path(name)))
+        self._backend().admit(pack := Pack(folder))
         return pack.id
 
     def _backend(self) -> "Embedded | Remote":

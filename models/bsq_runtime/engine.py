@@ -11,7 +11,7 @@ from functools import cache
 from bsq_runtime import VERSION
 from bsq_runtime.errors import InvalidArgument
 from bsq_runtime.formats import container
-from bsq_runtime.formats.contents import TILE, Contents, damaged
+from bsq_runtime.formats.contents import TILE, Contents, Layout, damaged
 from bsq_runtime.jobs import Info, Job, Progress, Result
 from bsq_runtime.limits import MAX_FILE_BYTES, MAX_PIXELS, check_size
 from bsq_runtime.media.colour import as_viewed
@@ -19,11 +19,14 @@ from bsq_runtime.media.picture import Picture
 from bsq_runtime.media.reading import read_picture
 from bsq_runtime.media.writing import image_file
 from bsq_runtime.networks.sessions import Runner, Sessions
+from bsq_runtime.networks.windowed import Windowed
 from bsq_runtime.packs.catalog import Catalog
 from bsq_runtime.packs.pack import Pack
 from bsq_runtime.stills.decode import assemble, decode_picture, decode_tokens
-from bsq_runtime.stills.encode import encode_picture, encode_tokens
+from bsq_runtime.stills.encode import encode_picture
+from bsq_runtime.stills.one_grid import OneGrid
 from bsq_runtime.stills.pipeline import Pipeline
+from bsq_runtime.stills.scales import Scales
 
 MAX_TILES_AT_ONCE = 2  # a third would take working memory past 500 MB; further cores share these
 
@@ -51,18 +54,15 @@ class Engine:
 
     def _tokenize(self, job: Job, progress: Progress) -> Result:
         with self._open_image(job, progress) as (line, picture):
-            picture, setting = as_viewed(picture), line.pack.setting_for(job.options)
-            tiles = line.each(
-                lambda at: line.quantize(line.latent(picture, at), setting), line.tiles
-            )
-            return Result(line.join(tiles, setting), picture.notes, pixels=math.prod(line.size))
+            picture = as_viewed(picture)
+            tokens = line.tokenize(picture, line.pack.setting_for(job.options))
+            return Result(tokens, picture.notes, pixels=math.prod(line.size))
 
     def _detokenize(self, job: Job, progress: Progress) -> Result:
         with self._open_tokens(job, progress) as (line, setting):
             if job.source.frames:
                 raise InvalidArgument(f"pack {line.pack.name} draws one frame: give it one")
-            tiles = ((tile, job.source.values[tile.slices()]) for tile in line.tiles)
-            image = assemble(line.pieces(tiles, setting, "RGB"), (0, 0, *line.size), "RGB")
+            image = assemble(line.detokenize(job.source, setting), (0, 0, *line.size), "RGB")
             return Result(image, pixels=math.prod(line.size))
 
     def _compress(self, job: Job, progress: Progress) -> Result:
@@ -75,7 +75,8 @@ class Engine:
 
     def _compress_tokens(self, job: Job, progress: Progress) -> Result:
         with self._open_tokens(job, progress) as (line, setting):
-            return Result(encode_tokens(line, job.source, setting), pixels=math.prod(line.size))
+            data = container.write(line.encode(job.source, setting))
+            return Result(data, pixels=math.prod(line.size))
 
     def _decompress_tokens(self, job: Job, progress: Progress) -> Result:
         with self._open_file(job, progress) as (line, file):
@@ -103,6 +104,8 @@ class Engine:
         pack = self.catalog.for_file(file.header.pack)
         if file.header.setting >= len(pack.manifest.channels):
             raise damaged(f"pack {pack.name} has no setting {file.header.setting}")
+        if (file.header.layout == Layout.SCALES) != bool(pack.manifest.pyramid):
+            raise damaged(f"its layout is not that of pack {pack.name}")
         with self._pipeline(pack, file.header.size, progress) as line:
             yield line, file
 
@@ -115,4 +118,5 @@ class Engine:
         cpu = self._sessions(self.threads - workers + 1)
         with ThreadPoolExecutor(workers) as pool:
             spread = pool if workers > 1 else None
-            yield Pipeline(pack, size, cpu, self.gpu or cpu, spread, 2 * workers, progress)
+            line = Scales if pack.manifest.pyramid else OneGrid
+            yield line(pack, size, cpu, Windowed(self.gpu or cpu), spread, 2 * workers, progress)

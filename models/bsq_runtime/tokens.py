@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,16 @@ class Tokens:
             raise InvalidArgument("tokens need at least one scale")
         return replace(scales[-1], coarser=(*scales[:-1], *scales[-1].coarser))
 
+    @classmethod
+    def from_split(cls, parts: ArrayLike, bits_per_token: int = 18, **fields: Any) -> "Tokens":
+        """The inverse of `split`."""
+        array = _integers(parts, "parts", 3, 64)
+        pieces = [
+            cls.from_ids(array[..., index], len(places)).bits
+            for index, places in enumerate(_shares(bits_per_token, array.shape[-1]))
+        ]
+        return cls.from_bits(np.concatenate(pieces, -1), **fields)
+
     @property
     def scales(self) -> tuple["Tokens", ...]:
         """Coarsest first. `values`, `ids` and `bits` are those of the last."""
@@ -136,6 +147,11 @@ class Tokens:
         bits = self.values if self.stages == 1 else self.bits
         octets[..., : -(-self.bits_per_token // 8)] = np.packbits(bits, -1, "little")
         return octets.view("<u8" if self.bits_per_token == 64 else "<i8")[..., 0]
+
+    def split(self, count: int) -> NDArray[Any]:
+        """(rows, columns, count): each id as smaller ones, low bits first. The first may have a bit more."""
+        bits, shares = self.bits, _shares(self.bits_per_token, count)
+        return np.stack([Tokens(bits[..., places]).ids for places in shares], -1)
 
     def packed(self) -> bytes:
         """Plain BSQ: each id in as few little-endian bytes as hold it. Residual: uint16 values."""
@@ -180,6 +196,13 @@ class Tokens:
 
 def value_type(stages: int) -> type[np.uint8] | type[np.uint16]:
     return np.uint8 if stages == 1 else np.uint16
+
+
+def _shares(bits: int, count: int) -> list[NDArray[np.intp]]:
+    fewest = 1 if bits <= 64 else -(-bits // 63)
+    if not isinstance(count, Integral) or not fewest <= count <= bits:
+        raise InvalidArgument(f"{bits} bits split into {fewest} to {bits} parts, not {count}")
+    return np.array_split(np.arange(bits), count)
 
 
 def _integers(values: ArrayLike, name: str, dimensions: int, bits: int) -> NDArray[Any]:

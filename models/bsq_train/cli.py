@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from bsq_runtime.errors import Error, one_line
 
@@ -13,17 +14,25 @@ def _lengths(text: str) -> list[int]:
     return sorted({int(part) for part in text.split(",")})
 
 
+def _command(
+    commands: Any, name: str, module: str, help: str, output: str
+) -> argparse.ArgumentParser:
+    command: argparse.ArgumentParser = commands.add_parser(name, help=help, description=help)
+    command.set_defaults(module=module)
+    if output:
+        command.add_argument("-o", "--output", type=Path, required=True, help=output)
+    command.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    command.add_argument("--threads", type=int, metavar="N", help="CPU cores to use")
+    return command
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("bsq-train", description="Train and evaluate bsq packs.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, module: str, help: str, data: str, output: str) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=help, description=help)
-        command.set_defaults(module=module)
+        command = _command(commands, name, module, help, output)
         command.add_argument("data", type=Path, metavar="FOLDER", help=data)
-        command.add_argument("-o", "--output", type=Path, required=True, help=output)
-        command.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
-        command.add_argument("--threads", type=int, metavar="N", help="CPU cores to use")
         return command
 
     fit = add(
@@ -37,14 +46,17 @@ def build_parser() -> argparse.ArgumentParser:
     start.add_argument(
         "--from",
         dest="start",
-        default="codec",
         metavar="PACK",
-        help="codec (default), tokens, a pack's folder or a .safetensors file",
+        help="codec (default), tokens, scales, a pack's folder or a .safetensors file",
     )
     start.add_argument(
         "--bits", type=_lengths, metavar="N[,N]", help="a new tokenizer with these code lengths"
     )
     start.add_argument("--new-codec", action="store_true", help="a new codec")
+    start.add_argument("--new-scales", action="store_true", help="a new multi-scale tokenizer")
+    fit.add_argument(
+        "--backbone", choices=("conv", "vit"), help="a new tokenizer of this kind, of 18 or --bits"
+    )
     fit.add_argument(
         "--deepen",
         type=int,
@@ -53,7 +65,8 @@ def build_parser() -> argparse.ArgumentParser:
         metavar=("ENCODER", "DECODER"),
         help="add this many blocks first",
     )
-    for flag, kind, default, help in (
+    _add_numbers(
+        fit,
         ("--minutes", float, 10, "of training"),
         ("--batch", int, 8, "crops of 128x128 in a step"),
         ("--learning-rate", float, None, "default: 0.001, or 0.002 for a new model"),
@@ -67,14 +80,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("--lpips", float, 0, "weight of the LPIPS loss; try 1"),
         ("--adversarial", float, 0, "weight of the adversarial loss; try 0.1"),
         ("--synthetic", float, 0.02, "drawn text, patterns and noise, as a share of the data"),
-    ):
-        fit.add_argument(
-            flag,
-            type=kind,
-            default=default,
-            metavar="X",
-            help=help + (f" (default: {default})" if default else ""),
-        )
+    )
     fit.add_argument(
         "--span",
         type=float,
@@ -89,6 +95,21 @@ def build_parser() -> argparse.ArgumentParser:
         default="",
         metavar="TEXT",
         help="the data's source and licence, for the manifest",
+    )
+
+    published = _command(
+        commands,
+        "import",
+        "importers.command",
+        "make a pack of a checkpoint of BSQ-ViT or of Infinity's tokenizer",
+        "the new pack's folder",
+    )
+    published.add_argument("checkpoint", type=Path, metavar="CHECKPOINT")
+    published.add_argument(
+        "--data", type=Path, metavar="FOLDER", help="images to train a prior on, to save bytes"
+    )
+    published.add_argument(
+        "--minutes", type=float, default=5, metavar="X", help="at most, for the prior (default: 5)"
     )
 
     evaluate = add(
@@ -122,7 +143,58 @@ def build_parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--largest-dim", type=int, default=18, metavar="D", help="for timing the entropy penalties"
     )
+    _add_generator(commands)
     return parser
+
+
+def _add_generator(commands: Any) -> None:
+    help = "a masked model that makes and repairs pictures"
+    group = commands.add_parser("generator", help=help, description=help)
+    commands = group.add_subparsers(required=True, metavar="COMMAND")
+    fit = _command(
+        commands, "fit", "generator.fit", "train one, or go on", "the generator's folder"
+    )
+    fit.add_argument("dataset", metavar="DATASET", help="made by `bsq dataset tokenize`")
+    fit.add_argument("--label", metavar="COLUMN", help="the column of classes to follow")
+    _add_numbers(
+        fit,
+        ("--minutes", float, 10, "of training, in all"),
+        ("--window", int, None, "train on crops of this many tokens a side; default: up to 32"),
+        ("--width", int, 128, "of the transformer"),
+        ("--depth", int, 6, "of the transformer"),
+        ("--batch", int, None, "pictures in a step, for each process; default: 3,072 tokens"),
+        ("--learning-rate", float, 0.004, "at its highest"),
+    )
+    sample = _command(commands, "sample", "generator.sample", "make pictures", "a folder for PNGs")
+    evaluate = _command(commands, "eval", "generator.evaluate", "compare samples with the data", "")
+    for command in (sample, evaluate):
+        command.add_argument("generator", type=Path, metavar="GEN")
+        _add_numbers(
+            command,
+            ("--seed", int, 0, "the same seed gives the same pictures"),
+            ("--steps", int, 16, "for each scale"),
+            ("--guidance", float, 1.0, "higher is truer to the label, and less varied"),
+            ("--temperature", float, 0.9, "lower is cleaner, and less varied"),
+        )
+    for command in (fit, sample, evaluate):
+        command.add_argument(
+            "--model", metavar="PACK", help="the tokens' pack, if it is not shipped"
+        )
+    sample.add_argument("-n", dest="count", type=int, metavar="N", help="default: 16, or 1 repair")
+    sample.add_argument("--label", metavar="L", help="default: each of its labels in turn")
+    sample.add_argument("--inpaint", type=Path, metavar="IMAGE", help="a picture to repair")
+    sample.add_argument("--mask", type=Path, help="white where the picture is to be filled")
+    sample.add_argument("-f", "--force", action="store_true", help="overwrite earlier samples")
+    evaluate.add_argument("dataset", nargs="?", metavar="DATASET", help="default: its own")
+    evaluate.add_argument(
+        "-n", dest="count", type=int, default=500, metavar="N", help="default: 500"
+    )
+
+
+def _add_numbers(command: argparse.ArgumentParser, *options: tuple[str, type, Any, str]) -> None:
+    for flag, kind, default, help in options:
+        help += f" (default: {default})" if default else ""
+        command.add_argument(flag, type=kind, default=default, metavar="X", help=help)
 
 
 def main() -> None:

@@ -37,7 +37,7 @@ class Batcher:
         threading.Thread(target=self._feed, name="batcher", daemon=True).start()
 
     def run(self, pack: Pack, graph: str, inputs: Arrays) -> Arrays:
-        tile = _Tile(pack, graph, "pixels" if "pixels" in inputs else "values", inputs)
+        tile = _Tile(pack, graph, next(key for key in inputs if inputs[key].ndim == 4), inputs)
         with self._arrived:
             self._waiting.append(tile)
             self._arrived.notify()
@@ -45,11 +45,13 @@ class Batcher:
 
     def warm_up(self, pack: Pack) -> None:
         """Run a full budget first, so that the runtime's memory pool has room for any later batch."""
-        side = max(1, int(self.budget**0.5) // pack.stride)
+        side = pack.manifest.window or max(1, int(self.budget**0.5) // pack.stride)
         pixels = np.zeros((1, side * pack.stride, side * pack.stride, 3), np.uint8)
+        numbers = {"setting": np.array([0]), "frames": np.array([1])}
+        latent = self.run(pack, "encoder.onnx", {"pixels": pixels} | numbers)["latent"]
         values = np.zeros((1, side, side, pack.manifest.width), np.int16)
-        self.run(pack, "encoder.onnx", {"pixels": pixels})
-        self.run(pack, "decoder.onnx", {"values": values, "setting": np.array([0])})
+        given = {"total": latent} if pack.manifest.pyramid else {"values": values}
+        self.run(pack, "decoder.onnx", given | numbers)
 
     def _take(self) -> list[_Tile]:
         with self._arrived:

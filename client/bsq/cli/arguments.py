@@ -23,7 +23,9 @@ class _Parser(argparse.ArgumentParser):
 
 def _engine_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("where the model runs")
-    group.add_argument("--model", metavar="PACK", help="a pack's name, id or folder")
+    group.add_argument(
+        "--model", metavar="PACK", help="a pack's name, id or folder, or hf://ORG/REPO"
+    )
     group.add_argument(
         "--server", metavar="HOST:PORT", help="use a server; join replicas with commas"
     )

@@ -117,5 +117,6 @@ def _read(item: Item, whole: bool) -> tuple[Any, int]:
 
 def _describe(coded: bytes | Tokens) -> str:
     if isinstance(coded, Tokens):
-        return f"{coded.shape[-1]}x{coded.shape[-2]} tokens of {coded.bits_per_token} bits"
+        grids = " + ".join(f"{scale.shape[-1]}x{scale.shape[-2]}" for scale in coded.scales)
+        return f"{grids} tokens of {coded.bits_per_token} bits"
     return f"{8 * len(coded) / math.prod(read_header(coded).size):.3f} bpp"

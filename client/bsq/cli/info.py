@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sys
 from contextlib import suppress
 from dataclasses import asdict
@@ -14,7 +13,7 @@ from bsq_runtime.errors import DamagedFile, UnknownPack, one_line
 from bsq_runtime.files import read_file, read_stream
 from bsq_runtime.formats import container
 from bsq_runtime.formats.contents import ChunkType
-from bsq_runtime.packs.catalog import Catalog, user_folders
+from bsq_runtime.packs.catalog import Catalog, folder_of, user_folders
 from bsq_runtime.tokens import Tokens
 
 
@@ -51,8 +50,8 @@ def _bsq_file(data: bytes, model: str | None) -> dict[str, Any]:
     facts |= {"mode": header.mode, "pack": header.pack, "pack_name": "not installed here"}
     facts["setting"] = header.setting
     with suppress(UnknownPack, IndexError):
-        if model and os.path.isabs(model):
-            catalog.open(model)
+        if model and (folder := folder_of(model, whole=False)):
+            catalog.open(folder)
         pack = catalog.for_file(header.pack)
         facts["pack_name"] = pack.name
         if file.token_bytes():

@@ -52,7 +52,7 @@ def run(client: Client, arguments: argparse.Namespace) -> int:
         kinds.add((tokens.bits_per_token, tokens.tokenizer))
         if len(kinds) > 1:
             raise InvalidArgument("the inputs mix tokens of different lengths or tokenizers")
-        ids.append(tokens.ids.ravel())
+        ids.append(np.concatenate([scale.ids.ravel() for scale in tokens.scales]))
         sizes.append(size)
         if (count := count + len(ids[-1])) >= code_usage.MAX_SAMPLE:
             say(f"bsq: measuring the first {count:,} tokens")

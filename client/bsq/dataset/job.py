@@ -23,6 +23,7 @@ from bsq_runtime.formats.version2 import digest
 from bsq_runtime.limits import MAX_SIDE
 from bsq_runtime.options import Operation, Options, check, whole
 from bsq_runtime.packs.catalog import choose, locate
+from bsq_runtime.packs.kinds import SCALES
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ def _model_settings(client: Client, operation: str, options: Options) -> dict[st
         "stride": pack.stride,
         "bits_per_token": options.bits_per_token,
         "options": options.given(),
-    }
+    } | ({"scales": True} if pack.kind == SCALES.name else {})
 
 
 def _report(destination: Place, failures: dict[str, str]) -> str | None:

@@ -85,6 +85,8 @@ class ShardMaker:
         result = self.client.run(self.settings["operation"], image, **self.settings["options"])
         made = result.value
         if self.settings["stored"] == "ids":
-            return made.size, made.ids.ravel(), result.notes
+            nested = self.settings.get("scales")
+            ids = [list(scale.ids) for scale in made.scales] if nested else made.ids.ravel()
+            return made.size, ids, result.notes
         data = made if isinstance(made, bytes) else self.client.compress_tokens(made)
         return read_header(data).size, data, result.notes

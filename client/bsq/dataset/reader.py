@@ -25,6 +25,7 @@ from bsq_runtime.tokens import Tokens
 WINDOW_BYTES = 100_000_000  # of rows that are shuffled together, and so held at once
 ROW_BYTES = 600  # what Python adds to each
 Row = dict[str, Any]
+Ids = np.ndarray | list[np.ndarray]  # a list for a multi-scale pack, coarsest first
 
 
 class Reader:
@@ -104,10 +105,16 @@ class Reader:
     @cached_property
     def labels(self) -> list[Any]:
         """The values of the column `label`, sorted, so that `.index` numbers the classes."""
+        return self.values_of(LABEL)
+
+    def values_of(self, column: str) -> list[Any]:
+        """Those that a column has, sorted."""
         found = set()
         for name in shards.shard_names(self.folder):
-            if LABEL in (file := shards.open_shard(self.folder / name)[0]).schema_arrow.names:
-                found.update(file.read([LABEL], use_threads=False)[LABEL].unique().to_pylist())
+            if column in (file := shards.open_shard(self.folder / name)[0]).schema_arrow.names:
+                if pa.types.is_nested(file.schema_arrow.field(column).type):
+                    raise InvalidArgument(f"the column {column[:80]!r} holds lists or records")
+                found.update(file.read([column], use_threads=False)[column].unique().to_pylist())
         return sorted(found - {None})
 
     def tokens(self) -> Iterator[Tokens]:
@@ -118,19 +125,22 @@ class Reader:
             else:
                 yield self.to_tokens(self._ids(row), (row["width"], row["height"]))
 
-    def to_tokens(self, ids: np.ndarray, size: tuple[int, int] | None = None) -> Tokens:
+    def to_tokens(self, ids: Ids, size: tuple[int, int] | None = None) -> Tokens:
         """Ids of this dataset's kind, such as a model's samples, as `Tokens`."""
-        if not self.settings["bits_per_token"]:
+        if not (bits := self.settings["bits_per_token"]):
             raise InvalidArgument("this dataset holds compressed images, not token ids")
-        return Tokens.from_ids(
-            ids, self.settings["bits_per_token"], size=size, tokenizer=self.settings["tokenizer"]
-        )
+        labels = {"size": size, "tokenizer": self.settings["tokenizer"]}
+        grids = ids if self.settings.get("scales") else [ids]
+        return Tokens.from_scales([Tokens.from_ids(grid, bits, **labels) for grid in grids])
 
-    def _ids(self, row: Row) -> np.ndarray:
-        if "bsq" in row:
-            return self.client.decompress_tokens(row.pop("bsq")).ids
+    def _ids(self, row: Row) -> Ids:
         kind = np.uint64 if self.settings["bits_per_token"] == 64 else np.int64
-        return row["tokens"].astype(kind).reshape(-(-row["height"] // self.settings["stride"]), -1)
+        nested, rows = self.settings.get("scales"), -(-row["height"] // self.settings["stride"])
+        if "bsq" in row:
+            grids = [scale.ids for scale in self.client.decompress_tokens(row.pop("bsq")).scales]
+        else:
+            grids = row["tokens"] if nested else [row["tokens"].reshape(rows, -1)]
+        return [grid.astype(kind) for grid in grids] if nested else grids[0].astype(kind)
 
     def _row(self, index: int) -> Row:
         index = range(len(self))[index]
@@ -155,11 +165,20 @@ class Reader:
 
 def _cells(name: str, column: pa.Array) -> list[Any]:
     if name.removeprefix(shards.MIRRORED) == "tokens":
-        ids = np.from_dlpack(column.values).copy()  # Arrow's buffer has room to spare
-        return [ids[start:end] for start, end in pairwise(column.offsets.to_pylist())]
+        return _arrays(column)
     # A DataLoader cannot batch None, which is what a missing caption would be.
     cells = column.to_pylist()
     return [text or "" for text in cells] if column.type == pa.string() else cells
+
+
+def _arrays(column: pa.Array, depth: int = 0) -> list[Any]:
+    """Lists of ids become vectors. For scales, lists of those become grids, in a list for each row."""
+    if pa.types.is_list(column.values.type):
+        inner: Any = _arrays(column.values, depth + 1)
+    else:
+        inner = np.from_dlpack(column.values).copy()  # Arrow's buffer has room to spare
+    parts = [inner[start:end] for start, end in pairwise(column.offsets.to_pylist())]
+    return [np.stack(rows) for rows in parts] if depth == 1 else parts
 
 
 def _both_ways(row: Row) -> tuple[Row, Row]:

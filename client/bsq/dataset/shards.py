@@ -62,10 +62,8 @@ def upgraded(settings: dict[str, Any]) -> dict[str, Any]:
 def schema_for(settings: dict[str, Any], carried: pa.Schema) -> pa.Schema:
     if settings["stored"] == "ids":
         bits = settings["bits_per_token"]
-        payload = pa.field(
-            "tokens",
-            pa.list_(pa.int32() if bits < 32 else pa.int64() if bits < 64 else pa.uint64()),
-        )
+        ids = pa.list_(pa.int32() if bits < 32 else pa.int64() if bits < 64 else pa.uint64())
+        payload = pa.field("tokens", pa.list_(pa.list_(ids)) if settings.get("scales") else ids)
     else:
         payload = pa.field("bsq", pa.binary())
     others = [f.with_name(carried_name(f.name)).with_nullable(True) for f in carried]

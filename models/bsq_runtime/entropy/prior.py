@@ -20,8 +20,14 @@ Exchange = Callable[[Array, slice, Array, Array], Array]
 
 
 def walk(
-    pack: Pack, runner: Runner, grid: tuple[int, int], setting: int, exchange: Exchange
+    pack: Pack,
+    runner: Runner,
+    grid: tuple[int, int],
+    setting: int,
+    exchange: Exchange,
+    context: Array | None = None,
 ) -> None:
+    """`context` is what a prior across scales is told of each token."""
     prior, sent = pack.manifest.prior, pack.manifest.channels[setting]
     assert prior
     steps, ending = prior.endings[sent]
@@ -30,6 +36,8 @@ def walk(
     memory = np.zeros((1, prior.memory), np.float32)  # row 0 stands for "no neighbour"
     for index, tokens, neighbours in plan:
         known = {"setting": np.array([setting]), "neighbours": memory.take(neighbours, 0)}
+        if context is not None:
+            known["context"] = context.reshape(math.prod(grid), -1).take(tokens, 0)
         known |= runner.run(pack, f"pass{index}.onnx", known)
         for step, channels in enumerate(groups):
             known |= runner.run(pack, f"step{step}.onnx", known)
@@ -42,7 +50,12 @@ def walk(
 
 
 def observe(
-    pack: Pack, runner: Runner, values: Array, setting: int, take: Callable[[Array, Array], object]
+    pack: Pack,
+    runner: Runner,
+    values: Array,
+    setting: int,
+    take: Callable[[Array, Array], object],
+    context: Array | None = None,
 ) -> None:
     """Hand `take` each step's symbols and the prior's predictions for them."""
     flat = values.reshape(-1, values.shape[2])
@@ -52,21 +65,28 @@ def observe(
         take(known - offset & 2**pack.stages - 1, table)
         return known
 
-    walk(pack, runner, values.shape[:2], setting, exchange)
+    walk(pack, runner, values.shape[:2], setting, exchange, context)
 
 
-def encode_tile(pack: Pack, runner: Runner, values: Array, setting: int) -> bytes:
+def encode_tile(
+    pack: Pack, runner: Runner, values: Array, setting: int, context: Array | None = None
+) -> bytes:
     """The tokens' checksum, so that a wrong decode cannot pass unseen, and then their stream."""
     if not pack.manifest.prior:
         planes = values[..., None] >> np.arange(pack.stages, dtype=values.dtype) & 1
         return _checksum(values) + np.packbits(planes, bitorder="little").tobytes()
     writer = SymbolWriter(_tables(pack))
-    observe(pack, runner, values, setting, writer.write)
+    observe(pack, runner, values, setting, writer.write, context)
     return _checksum(values) + writer.finish()
 
 
 def decode_tile(
-    pack: Pack, runner: Runner, data: bytes, grid: tuple[int, int], setting: int
+    pack: Pack,
+    runner: Runner,
+    data: bytes,
+    grid: tuple[int, int],
+    setting: int,
+    context: Array | None = None,
 ) -> Array:
     flat = np.empty((math.prod(grid), pack.manifest.channels[setting]), value_type(pack.stages))
 
@@ -76,7 +96,7 @@ def decode_tile(
 
     if pack.manifest.prior:
         reader = SymbolReader(_tables(pack), data[4:])
-        walk(pack, runner, grid, setting, exchange)
+        walk(pack, runner, grid, setting, exchange, context)
     else:
         octets = np.frombuffer(data[4:] or b"\0", np.uint8)
         planes = np.unpackbits(octets, count=flat.size * pack.stages, bitorder="little")

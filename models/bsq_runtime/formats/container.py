@@ -48,7 +48,8 @@ def _is_complete(contents: Contents) -> bool:
     for type, number in contents.chunks:
         numbers[type].add(number)
     alphas = numbers.pop(ChunkType.ALPHA)
-    if alphas and not (header.mode.endswith("A") and alphas <= numbers[ChunkType.LEARNED]):
+    drawn = numbers[ChunkType.LEARNED] or numbers[ChunkType.SCALE]
+    if alphas and not (header.mode.endswith("A") and drawn and max(alphas) < header.tile_count):
         return False
     used, count = {type for type in numbers if numbers[type]}, len(contents.chunks) - len(alphas)
     if len(used) != 1 or numbers[type := used.pop()] != set(range(count)):

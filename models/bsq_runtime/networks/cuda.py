@@ -23,12 +23,13 @@ _started_in: set[int] = set()  # CUDA does not survive a fork: a child cannot ev
 
 
 class CudaSessions(Sessions):
-    """Encoders run in fp32, to give the CPU's tokens, and decoders in fp16. It never falls back."""
+    """Encoders run in fp32, to give the CPU's tokens, and our decoders in fp16. It never falls back."""
 
-    def _load(self, name: str, graph: bytes) -> Any:
-        graph = in_half_precision(graph) if name == "decoder.onnx" else graph
+    def _load(self, pack: Pack, graph: str) -> Any:
+        data = pack.read(graph)
+        data = in_half_precision(data) if graph == "decoder.onnx" and pack.manifest.half else data
         session = runtime().InferenceSession(
-            graph, self._options(), [(PROVIDER, _OPTIONS)], enable_fallback=0
+            data, self._options(), [(PROVIDER, _OPTIONS)], enable_fallback=0
         )
         session.disable_fallback()
         if PROVIDER not in session.get_providers():

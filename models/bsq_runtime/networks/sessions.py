@@ -42,7 +42,7 @@ class Sessions:
 
     def run(self, pack: Pack, graph: str, inputs: Arrays) -> Arrays:
         if (key := (pack.id, graph)) not in self._loaded:
-            session = self._load(graph, pack.read(graph))
+            session = self._load(pack, graph)
             names = [
                 [node.name for node in nodes]
                 for nodes in (session.get_inputs(), session.get_outputs())
@@ -62,5 +62,7 @@ class Sessions:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         return options
 
-    def _load(self, name: str, graph: bytes) -> Any:
-        return runtime().InferenceSession(graph, self._options(), ["CPUExecutionProvider"])
+    def _load(self, pack: Pack, graph: str) -> Any:
+        return runtime().InferenceSession(
+            pack.read(graph), self._options(), ["CPUExecutionProvider"]
+        )

@@ -8,6 +8,7 @@ from typing import TypeVar
 from bsq_runtime.errors import Error, InvalidArgument, UnknownPack
 from bsq_runtime.files import PathLike
 from bsq_runtime.options import Options
+from bsq_runtime.packs import hub
 from bsq_runtime.packs.kinds import kind_of
 from bsq_runtime.packs.manifest import MANIFEST
 from bsq_runtime.packs.pack import Pack, PackInfo
@@ -19,10 +20,18 @@ TOKENS, CODEC = "tokens", "codec"  # the names of the default packs
 
 
 def locate(model: PathLike) -> str:
-    """A folder's absolute path, or else the name or id as given. A pack's folder always wins."""
-    name = os.fspath(model)
+    """A folder's absolute path, or else the name, id or hf:// address. A pack's folder always wins."""
+    if (name := os.fspath(model)).startswith(hub.SCHEME):
+        return name
     is_word = isinstance(model, str) and not os.path.dirname(name)
     return name if is_word and not os.path.exists(Path(name, MANIFEST)) else os.path.abspath(name)
+
+
+def folder_of(located: str, whole: bool = True) -> Path | None:
+    """None for a name or an id. `whole` is for a caller that will run the pack itself."""
+    if located.startswith(hub.SCHEME):
+        return hub.fetch(located, whole)
+    return Path(located) if os.path.isabs(located) else None
 
 
 def user_folders() -> list[str]:
@@ -55,7 +64,7 @@ def _unknown(problem: str, packs: Sequence[P]) -> UnknownPack:
 
 
 class Catalog:
-    """Only `admit` and `open` take a path, and a server calls neither."""
+    """Only `admit` and `open` take a path or an address, and a server calls neither."""
 
     def __init__(self, folders: Iterable[PathLike] = ()) -> None:
         """Each folder is a pack, or holds packs."""
@@ -86,10 +95,10 @@ class Catalog:
         return [*self.packs, *(p for p in self._admitted.copy().values() if p.id not in listed)]
 
     def open(self, model: PathLike) -> Pack:
-        """By name, id or folder."""
-        if not os.path.isabs(name := locate(model)):
+        """By name, id, folder or address."""
+        if not (folder := folder_of(name := locate(model))):
             return self.named(name)
-        self.admit(pack := Pack(Path(name)))
+        self.admit(pack := Pack(folder))
         return pack
 
     def named(self, model: str) -> Pack:

@@ -17,7 +17,7 @@ class Kind(ABC):
     name: str
     stages: range  # sign bits that a channel may have
     target: str  # the option that picks a setting
-    unnamed: str  # the id of the pack that its tokens belong to when they name no tokenizer
+    unnamed: str  # the pack that its tokens belong to when they name no tokenizer
 
     @abstractmethod
     def lengths(self, channels: Sequence[int]) -> tuple[int, ...]:
@@ -99,9 +99,15 @@ class Residual(Kind):
         return setting
 
 
-PLAIN, RESIDUAL = Plain(), Residual()
-KINDS = {kind.name: kind for kind in (PLAIN, RESIDUAL)}
+class Scales(Plain):
+    """Several grids of plain tokens, coarse to fine."""
+
+    name, unnamed = "scales", "scales"
+
+
+PLAIN, RESIDUAL, SCALES = Plain(), Residual(), Scales()
+KINDS = {kind.name: kind for kind in (PLAIN, RESIDUAL, SCALES)}
 
 
 def kind_of(tokens: Tokens) -> Kind:
-    return next(kind for kind in KINDS.values() if tokens.stages in kind.stages)
+    return RESIDUAL if tokens.stages > 1 else SCALES if tokens.coarser else PLAIN

@@ -10,10 +10,11 @@ from bsq_runtime.entropy.passes import PASSES
 from bsq_runtime.errors import DamagedFile, UnknownPack
 from bsq_runtime.formats import version1, version2
 from bsq_runtime.formats.contents import TILE
-from bsq_runtime.packs.kinds import KINDS, Kind
+from bsq_runtime.packs.kinds import KINDS, SCALES, Kind
+from bsq_runtime.packs.schedules import Factors, Ladders, Schedule
+from bsq_runtime.tokens import MAX_SCALES
 
 MANIFEST = "manifest.json"
-TOKENIZER_FILES = ("encoder.onnx", "quantizer.onnx", "decoder.onnx")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,13 @@ class PriorPlan:
 
 
 @dataclass(frozen=True)
+class Pyramid:
+    schedule: Schedule
+    dim: int  # channels of the latent
+    span: int  # the networks take up to this many cells, squared, at once
+
+
+@dataclass(frozen=True)
 class Manifest:
     format: int
     kind: Kind
@@ -40,6 +48,9 @@ class Manifest:
     stages: int  # sign bits per channel
     channels: list[int]  # sent under each setting
     halo: list[int]  # how many tokens the encoder, and the decoder, look to each side
+    window: int  # tokens along the side of the most that the networks can see, or 0 for any
+    pyramid: Pyramid | None  # of the kind "scales"
+    half: bool  # a GPU may run the decoder in fp16
     prior: PriorPlan | None  # without one, bits are stored plain
     files: dict[str, str]  # name: SHA-256
     ids: version2.Ids
@@ -66,18 +77,39 @@ class Manifest:
             "stride and stages", [tokenizer["stride"], tokenizer["stages"]], 64
         )
         channels, halo = _wholes("channels", tokenizer["channels"]), tokenizer["halo"]
-        if TILE % stride or len(_wholes("halo", halo, 64)) != 2 or stages not in kind.stages:
+        if TILE % stride or len(_wholes("halo", halo, 64, 0)) != 2 or stages not in kind.stages:
             raise ValueError("its kind, stride, stages and halo do not fit together")
-        files, plan = _files(tokenizer, set(TOKENIZER_FILES)), None
+        (window,) = _wholes("window", [tokenizer.get("window", 0)], TILE // stride, 0)
+        pyramid = _pyramid(tokenizer) if kind is SCALES else None
+        if window and (any(halo) or pyramid):
+            raise ValueError("a window goes with no halo and no scales")
+        between = pyramid.schedule.graphs() if pyramid else ["quantizer.onnx"]
+        files, plan = _files(tokenizer, {"encoder.onnx", *between, "decoder.onnx"}), None
         if prior is not None:
             plan = _plan(prior, channels, first)
             files |= _files(prior, plan.file_names())
-        return cls(document["format"], kind, stride, stages, channels, halo, plan, files, ids)
+        shape, half = (stride, stages, channels, halo, window, pyramid), document.get("half", True)
+        return cls(document["format"], kind, *shape, bool(half), plan, files, ids)
 
     @property
     def width(self) -> int:
         """The channels that the decoder takes. Those that a setting does not send are zero."""
         return sum(self.prior.groups) if self.prior else max(self.channels)
+
+
+def _pyramid(tokenizer: dict[str, Any]) -> Pyramid:
+    dim, span = _wholes("dim and span", [tokenizer["dim"], tokenizer["span"]], 1024)
+    if len(tokenizer["channels"]) != 1 or span <= 2 * max(tokenizer["halo"]):
+        raise ValueError("its channels, span and halo do not fit its scales")
+    if "factors" in tokenizer:
+        factors = _wholes("factors", tokenizer["factors"], 64)
+        if len(factors) > MAX_SCALES or factors[-1] != 1:
+            raise ValueError(f"its factors must end in 1, and be at most {MAX_SCALES}")
+        return Pyramid(Factors(factors), dim, span)
+    rungs = [[_wholes("a grid", grid) for grid in ladder] for ladder in tokenizer["ladders"]]
+    if not rungs or not all(0 < len(ladder) < MAX_SCALES for ladder in rungs):
+        raise ValueError(f"its ladders must have 1 to {MAX_SCALES - 1} grids")
+    return Pyramid(Ladders([[(r, c) for r, c in ladder] for ladder in rungs]), dim, span)
 
 
 def _plan(prior: dict[str, Any], channels: list[int], first_format: bool) -> PriorPlan:
@@ -92,11 +124,11 @@ def _plan(prior: dict[str, Any], channels: list[int], first_format: bool) -> Pri
     return PriorPlan(groups, memory, endings)
 
 
-def _wholes(name: str, numbers: Any, largest: int = 4096) -> list[int]:
+def _wholes(name: str, numbers: Any, largest: int = 4096, least: int = 1) -> list[int]:
     if not isinstance(numbers, list) or not 0 < len(numbers) <= 2**16:
         raise ValueError(f"{name} must be a list")
-    if not all(type(n) is int and 0 < n <= largest for n in numbers):
-        raise ValueError(f"{name} must be whole, from 1 to {largest}")
+    if not all(type(n) is int and least <= n <= largest for n in numbers):
+        raise ValueError(f"{name} must be whole, from {least} to {largest}")
     return numbers
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bsq_runtime.errors import DamagedFile, InvalidArgument, UnknownPack
 from bsq_runtime.files import read_file
+from bsq_runtime.networks.tiling import Grid
 from bsq_runtime.options import Options
 from bsq_runtime.packs.kinds import KINDS
 from bsq_runtime.packs.manifest import MANIFEST, Manifest
@@ -54,13 +55,20 @@ class Pack:
         """(rows, columns) of tokens for an image of (width, height)."""
         return -(-size[1] // self.stride), -(-size[0] // self.stride)
 
+    def grids(self, size: tuple[int, int]) -> list[Grid]:
+        """Of each scale, coarsest first."""
+        pyramid = self.manifest.pyramid
+        return pyramid.schedule.grids(self.grid(size)) if pyramid else [self.grid(size)]
+
     def setting_for(self, options: Options) -> int:
         return self.kind.setting_for(self.manifest.channels, self.info.settle(options))
 
     def place(self, tokens: Tokens) -> tuple[tuple[int, int], int]:
         """The image size and the setting of tokens, once checked against this pack."""
-        if tokens.coarser:
+        if tokens.coarser and not self.manifest.pyramid:
             raise InvalidArgument(f"the tokens have several scales, and pack {self.name} has one")
+        if tokens.frames and self.manifest.pyramid:
+            raise InvalidArgument(f"the tokens have frames, and pack {self.name} has none")
         setting = self.kind.setting_of(self.manifest.channels, tokens)
         if (
             setting is None
@@ -70,10 +78,13 @@ class Pack:
             raise InvalidArgument(
                 f"pack {self.name} has no tokens of {tokens.bits_per_token} bits with these stages and setting"
             )
-        rows, columns = grid = tokens.shape[-2:]
+        grids = [(scale.shape[-2], scale.shape[-1]) for scale in tokens.scales]
+        pyramid = self.manifest.pyramid
+        rows, columns = pyramid.schedule.cells(grids) if pyramid else grids[0]
         size = tokens.size or (columns * self.stride, rows * self.stride)
-        if self.grid(size) != grid:
+        if (expected := self.grids(size))[: len(grids)] != grids:
+            wanted, found = (" + ".join(map(str, each)) for each in (expected, grids))
             raise InvalidArgument(
-                f"a {size[0]}x{size[1]} image has a grid of {self.grid(size)}, not {grid}"
+                f"a {size[0]}x{size[1]} image has a grid of {wanted}, not {found}"
             )
         return size, setting

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import cycle
 
 from PIL import Image
 
@@ -12,36 +11,23 @@ from bsq_runtime.formats.contents import (
     ON_SRGB_CURVE,
     ChunkType,
     Contents,
-    Layout,
-    damaged,
     inflate,
 )
-from bsq_runtime.limits import check_bytes
 from bsq_runtime.media.parts import to_info
 from bsq_runtime.media.picture import Box, shifted
 from bsq_runtime.options import Options
-from bsq_runtime.stills import alpha, lossless
+from bsq_runtime.stills import alpha, curves, lossless
 from bsq_runtime.stills.pipeline import Piece, Pipeline
-from bsq_runtime.tokens import MAX_VALUES, Tokens
+from bsq_runtime.tokens import Tokens
 
 
 def decode_tokens(line: Pipeline, file: Contents) -> Tokens:
-    setting, framed = file.header.setting, file.header.layout == Layout.FRAMES
-    if file.header.layout == Layout.SCALES:
-        raise damaged(f"it holds scales, and pack {line.pack.name} has none")
-    if not (chunks := file.of_type(ChunkType.FRAME if framed else ChunkType.LEARNED)):
+    if (ChunkType.LOSSLESS, 0) in file.chunks:
         raise InvalidArgument("the file is lossless: it holds pixels, and no tokens")
-    frames = len(chunks) // len(line.tiles)
-    count = frames * math.prod(line.grid) * line.pack.manifest.channels[setting]
-    check_bytes("the token grid", count, 2 * MAX_VALUES)
-    tiles = line.decode(zip(cycle(line.tiles), chunks), setting)
-    return line.join(tiles, setting, frames * framed)
+    return line.decode(file)
 
 
 def decode_picture(line: Pipeline, file: Contents, options: Options) -> Image.Image:
-    if file.header.layout != Layout.PICTURE:
-        holds = file.header.layout.name.lower()
-        raise InvalidArgument(f"the file holds the tokens of {holds}: use decompress_tokens")
     box = options.box or (0, 0, *line.size)
     if box[2] > line.size[0] or box[3] > line.size[1]:
         raise InvalidArgument(f"the box {box} leaves the picture of {line.size[0]}x{line.size[1]}")
@@ -86,25 +72,27 @@ def _thumbnail(line: Pipeline, file: Contents, box: Box, size: tuple[int, int]) 
     return image.resize(size, Image.Resampling.LANCZOS, (left, top, right, bottom))
 
 
+def finished(pieces: Iterable[Piece], mode: str, curve: bytes) -> Iterator[Piece]:
+    """The decoder's pieces in the file's mode, less alpha. `curve` is a PNG's to put them back on."""
+    for box, piece in pieces:
+        piece = piece.convert("L") if mode.startswith("L") else piece
+        yield box, curves.moved(piece, curve, back=True) if curve else piece
+
+
 def _pieces(line: Pipeline, file: Contents, box: Box) -> Iterator[Piece]:
     """They cover `box`, and only the tiles that it needs are decoded."""
-    header, exact = file.header, (ChunkType.LOSSLESS, 0) in file.chunks
-    reach = line.area(box).grown(0 if exact else line.pack.manifest.halo[1], line.grid)
-    needed = {index: tile for index, tile in enumerate(line.tiles) if tile.overlap(reach)}
-    if exact:
+    mode, area = file.header.mode, line.area(box)
+    if (ChunkType.LOSSLESS, 0) in file.chunks:
 
         def one(index: int) -> Piece:
-            place, data = line.box(needed[index]), file.chunks[ChunkType.LOSSLESS, index]
-            return place, lossless.decode(data, shifted(place, place)[2:], header.mode)
+            place, data = line.box(line.tiles[index]), file.chunks[ChunkType.LOSSLESS, index]
+            return place, lossless.decode(data, shifted(place, place)[2:], mode)
 
-        return line.each(one, needed)
-    chunks = ((tile, file.chunks[ChunkType.LEARNED, index]) for index, tile in needed.items())
-    tiles = zip(needed.values(), line.decode(chunks, header.setting, report=False), strict=True)
+        return line.each(one, (i for i, tile in enumerate(line.tiles) if tile.overlap(area)))
     moved = file.parts.keys() >= {ON_SRGB_CURVE, "png_colour"}
-    pieces = line.pieces(
-        tiles, header.setting, header.mode, inflate(file.parts["png_colour"]) if moved else b""
-    )
-    return _with_alpha(line, file, pieces) if header.mode.endswith("A") else pieces
+    curve = inflate(file.parts["png_colour"]) if moved else b""
+    pieces = finished(line.draw(file, box), mode, curve)
+    return _with_alpha(line, file, pieces) if mode.endswith("A") else pieces
 
 
 def _with_alpha(line: Pipeline, file: Contents, pieces: Iterable[Piece]) -> Iterator[Piece]:

@@ -1,32 +1,39 @@
-"""One picture's steps through one pack, a tile at a time: pixels, latent, tokens, bytes, and back."""
+"""One picture's steps through one pack: pixels, latent, tokens, bytes, and back."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
 
-from bsq_runtime.entropy import prior
 from bsq_runtime.entropy.coder import Array
-from bsq_runtime.formats.contents import TILE, Header
+from bsq_runtime.formats.contents import TILE, Contents, Header, Layout
 from bsq_runtime.jobs import Progress
 from bsq_runtime.media.picture import Box, Picture, rgb_array, shifted
-from bsq_runtime.networks.sessions import Runner
-from bsq_runtime.networks.tiling import Area, cut, map_ahead, windows
+from bsq_runtime.networks.sessions import Arrays, Runner
+from bsq_runtime.networks.tiling import Area, Grid, cut, map_ahead
 from bsq_runtime.packs.pack import Pack
-from bsq_runtime.stills import alpha, curves
-from bsq_runtime.tokens import Tokens, value_type
+from bsq_runtime.stills import alpha
+from bsq_runtime.tokens import Tokens
 
 A = TypeVar("A")
 B = TypeVar("B")
 Piece = tuple[Box, Image.Image]
 
 
+class Trials(NamedTuple):
+    """A picture under any setting."""
+
+    coded: Callable[[int], Contents]
+    drawn: Callable[[int], Iterator[Piece]]
+
+
 @dataclass
-class Pipeline:
+class Pipeline(ABC):
     pack: Pack
     size: tuple[int, int]
     cpu: Runner
@@ -35,8 +42,29 @@ class Pipeline:
     ahead: int
     progress: Progress
 
+    @abstractmethod
+    def tokenize(self, picture: Picture, setting: int) -> Tokens: ...
+
+    @abstractmethod
+    def detokenize(self, tokens: Tokens, setting: int) -> Iterator[Piece]:
+        """The picture in disjoint RGB pieces."""
+
+    @abstractmethod
+    def encode(self, tokens: Tokens, setting: int) -> Contents: ...
+
+    @abstractmethod
+    def decode(self, file: Contents) -> Tokens: ...
+
+    @abstractmethod
+    def trials(self, picture: Picture, several: bool) -> Trials:
+        """With `several`, work is worth keeping from one call to the next."""
+
+    @abstractmethod
+    def draw(self, file: Contents, box: Box) -> Iterator[Piece]:
+        """Pieces that cover `box`."""
+
     @cached_property
-    def grid(self) -> tuple[int, int]:
+    def grid(self) -> Grid:
         return self.pack.grid(self.size)
 
     @cached_property
@@ -52,73 +80,37 @@ class Pipeline:
             top // self.pack.stride, left // self.pack.stride, *self.pack.grid((right, bottom))
         )
 
-    def header(self, setting: int, mode: str) -> Header:
-        return Header(self.pack.manifest.format, self.pack.id, setting, self.size, mode)
+    def header(self, setting: int, layout: Layout = Layout.PICTURE) -> Header:
+        return Header(self.pack.manifest.format, self.pack.id, setting, self.size, "RGB", layout)
 
     def each(
-        self, function: Callable[[A], B], items: Iterable[A], report: bool = True
+        self, function: Callable[[A], B], items: Iterable[A], report: bool = True, count: int = 0
     ) -> Iterator[B]:
-        """`function` over one item per tile, in order, on as many cores as the job has."""
+        """`function` over one item per tile, or `count`, in order, on as many cores as the job has."""
         results = (
             map_ahead(self.pool, function, items, self.ahead) if self.pool else map(function, items)
         )
+        count = count or len(self.tiles)
         for done, result in enumerate(results):
             if report:
-                self.progress(done % len(self.tiles) + 1, len(self.tiles))
+                self.progress(done % count + 1, count)
             yield result
 
-    def latent(self, picture: Picture, tile: Area) -> Array:
-        window = tile.grown(self.pack.manifest.halo[0], self.grid)
+    def latent(self, picture: Picture, area: Area) -> Array:
+        window = area.grown(self.pack.manifest.halo[0], self.grid)
         region = picture.region(self.box(window))
         pixels = rgb_array(alpha.fill_hidden(region) if picture.mode.endswith("A") else region)
         missing = [(0, -side % self.pack.stride) for side in pixels.shape[:2]]
         if any(after for _, after in missing):
             pixels = np.pad(pixels, [*missing, (0, 0)], "edge")
-        latent = self.networks.run(self.pack, "encoder.onnx", {"pixels": pixels[None]})["latent"]
-        return np.ascontiguousarray(latent[0][tile.slices(window)])
+        inputs = {"pixels": pixels[None], "frames": np.array([1])}
+        latent = self.networks.run(self.pack, "encoder.onnx", inputs)["latent"]
+        return np.ascontiguousarray(latent[0][area.slices(window)])
 
-    def quantize(self, latent: Array, setting: int) -> Array:
-        inputs = {"latent": latent[None], "setting": np.array([setting])}
-        values = self.cpu.run(self.pack, "quantizer.onnx", inputs)["values"]
-        return values[0, ..., : self.pack.manifest.channels[setting]].astype(
-            value_type(self.pack.stages)
-        )
-
-    def code(self, values: Array, setting: int) -> bytes:
-        return prior.encode_tile(self.pack, self.cpu, values, setting)
-
-    def decode(
-        self, chunks: Iterable[tuple[Area, bytes]], setting: int, report: bool = True
-    ) -> Iterator[Array]:
-        def one(chunk: tuple[Area, bytes]) -> Array:
-            return prior.decode_tile(self.pack, self.cpu, chunk[1], chunk[0].grid, setting)
-
-        return self.each(one, chunks, report)
-
-    def join(self, tiles: Iterable[Array], setting: int, frames: int = 0) -> Tokens:
-        pack = self.pack
-        shape = (frames or 1, *self.grid, pack.manifest.channels[setting])
-        values = np.empty(shape, value_type(pack.stages))
-        for index, tile in enumerate(tiles):
-            frame, place = divmod(index, len(self.tiles))
-            values[frame][self.tiles[place].slices()] = tile
-        labels = (self.size, pack.tokenizer, pack.stages, pack.kind.recorded(setting))
-        return Tokens(values if frames else values[0], *labels)
-
-    def pieces(
-        self, tiles: Iterable[tuple[Area, Array]], setting: int, mode: str, curve: bytes = b""
-    ) -> Iterator[Piece]:
-        """The decoded image in disjoint pieces, without alpha. `curve` is a PNG's to put them back on."""
-
-        def one(item: tuple[Area, Area, Array]) -> Piece:
-            area, window, values = item
-            inputs = {"values": values[None], "setting": np.array([setting])}
-            pixels = self.networks.run(self.pack, "decoder.onnx", inputs)["pixels"]
-            piece, box = Image.fromarray(pixels[0]), self.box(area)
-            if (inner := shifted(box, self.box(window))) != (0, 0, *piece.size):
-                piece = piece.crop(inner)
-            piece = piece.convert("L") if mode.startswith("L") else piece
-            return box, curves.moved(piece, curve, back=True) if curve else piece
-
-        manifest = self.pack.manifest
-        return self.each(one, windows(tiles, self.grid, manifest.halo[1], manifest.width))
+    def piece(self, area: Area, window: Area, inputs: Arrays) -> Piece:
+        """`area`, from the decoder's inputs for the window around it."""
+        inputs = inputs | {"frames": np.array([1])}
+        pixels = self.networks.run(self.pack, "decoder.onnx", inputs)["pixels"]
+        piece, box = Image.fromarray(pixels[0]), self.box(area)
+        inner = shifted(box, self.box(window))
+        return box, piece if inner == (0, 0, *piece.size) else piece.crop(inner)

@@ -4,6 +4,8 @@ Nearly all work is at 1/8 scale or coarser. Images are (batch, 3, height, width)
 At stride 16 there may be `extra` channels, which are linear and hold what the latent has no room for.
 """
 
+import math
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -20,12 +22,20 @@ from bsq_train.backbones.layers import (
 PATCH = 8
 
 
+def _halo(depth: list[int], last_filter: int) -> int:
+    """How many tokens a network looks to each side."""
+    near, *far = depth
+    stride = PATCH * len(depth)
+    return max(1, math.ceil((near * PATCH + sum(far) * stride + last_filter) / stride))
+
+
 class Encoder(nn.Module):
     """Folded 8x8 patches to a latent at stride 8, or at stride 16 when `depth` has two entries."""
 
     def __init__(self, dim: int, width: list[int], depth: list[int], extra: int = 0) -> None:
         super().__init__()
         self.stride = PATCH * len(depth)
+        self.halo = _halo(depth, 0)
         self.linear = pointwise(3 * self.stride**2, dim, zero=True)
         self.first = pointwise(3 * PATCH**2, width[0])
         self.near = blocks(width[0], depth[0])
@@ -65,6 +75,7 @@ class Decoder(nn.Module):
         super().__init__()
         self.stride = PATCH * len(depth)
         self.patch = PATCH // len(depth)  # the side of the patches that it returns
+        self.halo = _halo(depth, self.patch if self.stride > PATCH else 0)
         self.linear = pointwise(dim, 3 * self.stride**2, zero=True)
         self.first = pointwise(dim, width[-1])
         self.first_level = Dial(width[-1])

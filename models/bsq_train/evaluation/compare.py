@@ -23,18 +23,23 @@ from bsq_train.quantizers import (
     FSQ,
     LFQ,
     VQ,
+    Leech,
     Quantized,
 )
 from bsq_train.quantizers.entropies import enumerated_entropies, factorized_entropies
 from bsq_train.training.data import draw, load_tiles
 
 BITS, BATCH, SIDE = 9, 256, 28
-BOTTLENECKS: dict[str, Callable[[], BSQ | LFQ | FSQ | VQ]] = {  # each has 512 codes
+Quantizer = BSQ | LFQ | FSQ | VQ | Leech
+WIDEST = 24
+BOTTLENECKS: dict[str, Callable[[], Quantizer]] = {  # 512 codes, but for the last two
     "BSQ, penalty 0.1": partial(BSQ, BITS, entropy_weight=0.1),
     "LFQ, penalty 0.1": partial(LFQ, BITS, entropy_weight=0.1),
     "BSQ": partial(BSQ, BITS),
     "FSQ, 8x8x8": partial(FSQ, (8, 8, 8)),
     "VQ, on the sphere": partial(VQ, BITS, 2**BITS),
+    "BSQ, 18 bits": partial(BSQ, 18),
+    "Leech, 17.6 bits": Leech,
 }
 
 
@@ -46,17 +51,17 @@ class Outcome(NamedTuple):
 
 
 class Autoencoder(nn.Module):
-    """28x28 to a 7x7 grid and back: 109,450 parameters in grey."""
+    """28x28 to a 7x7 grid and back. A quantizer takes as many of its channels as it needs."""
 
     def __init__(self, colours: int) -> None:
         super().__init__()
         self.encoder = nn.Sequential(
             *(nn.Conv2d(colours, 32, 4, 2, 1), nn.ReLU(), nn.Conv2d(32, 64, 4, 2, 1), nn.ReLU()),
-            *(nn.Conv2d(64, 64, 3, 1, 1), nn.ReLU(), nn.Conv2d(64, BITS, 1)),
+            *(nn.Conv2d(64, 64, 3, 1, 1), nn.ReLU(), nn.Conv2d(64, WIDEST, 1)),
         )
         self.decoder = nn.Sequential(
             *(
-                nn.Conv2d(BITS, 64, 3, 1, 1),
+                nn.Conv2d(WIDEST, 64, 3, 1, 1),
                 nn.ReLU(),
                 nn.ConvTranspose2d(64, 32, 4, 2, 1),
                 nn.ReLU(),
@@ -64,14 +69,16 @@ class Autoencoder(nn.Module):
             *(nn.ConvTranspose2d(32, colours, 4, 2, 1), nn.Sigmoid()),
         )
 
-    def forward(
-        self, images: Tensor, quantizer: BSQ | LFQ | FSQ | VQ
-    ) -> tuple[Tensor, Tensor, Quantized]:
+    def forward(self, images: Tensor, quantizer: Quantizer) -> tuple[Tensor, Tensor, Quantized]:
         z = self.encoder(images).permute(0, 2, 3, 1)[..., : quantizer.dim]
         if isinstance(quantizer, VQ):  # left tiny, its codes say too little, and the output dies
             z = F.normalize(z, dim=-1)
         out = quantizer(z)
-        return self.decoder(F.pad(out.codes, (0, BITS - quantizer.dim)).permute(0, 3, 1, 2)), z, out
+        return (
+            self.decoder(F.pad(out.codes, (0, WIDEST - quantizer.dim)).permute(0, 3, 1, 2)),
+            z,
+            out,
+        )
 
 
 def _load(path: Path) -> tuple[Tensor, Tensor]:
@@ -115,7 +122,7 @@ def _train(start: Autoencoder, name: str, train: Tensor, test: Tensor, epochs: i
     )
     z = (
         F.normalize(z, dim=-1)
-        if isinstance(quantizer, BSQ)
+        if isinstance(quantizer, BSQ | Leech)
         else z.tanh()
         if isinstance(quantizer, FSQ)
         else z
@@ -124,7 +131,7 @@ def _train(start: Autoencoder, name: str, train: Tensor, test: Tensor, epochs: i
     return Outcome(
         errors,
         distance,
-        code_usage.measure(indices.cpu().numpy().ravel(), BITS),
+        code_usage.measure(indices.cpu().numpy().ravel(), 18 if quantizer.dim > BITS else BITS),
         decoded[:12].cpu(),
     )
 
@@ -160,8 +167,8 @@ def _plot(outcomes: dict[str, Outcome], originals: Tensor) -> Figure:
     )
     axes["a"].set(title="Test MSE", xlabel="epoch")
     axes["a"].legend()
-    axes["b"].set(title="Perplexity")
-    axes["c"].set(title="Codes in use, of 512", yticks=[])
+    axes["b"].set(title="Perplexity", xscale="log")
+    axes["c"].set(title="Codes in use", xscale="log", yticks=[])
     axes["d"].set(title="How often each bit of the index is set", xlabel="bit", ylim=(0, 1))
     return figure
 

@@ -1,12 +1,7 @@
-"""A model as the graphs that the runtime calls. docs/format.md lists their inputs and outputs.
+"""A model's prior as the graphs that the runtime calls."""
 
-`values` are unsigned, as in `Tokens`.
-"""
-
-from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -14,15 +9,7 @@ from torch import Tensor
 
 from bsq_runtime.entropy.passes import PASSES
 from bsq_runtime.formats.version2 import ending
-from bsq_train.backbones.convolutional import PATCH
-from bsq_train.backbones.layers import fold, unfold
-from bsq_train.models.base import Model
-
-
-class Graph(NamedTuple):
-    function: Callable[..., tuple[Tensor, ...]]
-    inputs: list[str]
-    outputs: list[str]
+from bsq_train.models.base import Graph, Model
 
 
 class Graphs:
@@ -34,21 +21,12 @@ class Graphs:
         step, level = model.told(self.levels)
         self.steps, self.signed_levels = (step * 1024).round() / 1024, (level * 128).round() / 128
         self.inverses = (64 / self.steps).round() / 64
-        self.counts = torch.tensor(self.channels)
-
-    def tokenizer(self) -> dict[str, Graph]:
-        """By file name, in an order in which each one's inputs exist."""
-        return {
-            "encoder.onnx": Graph(self.encode, ["pixels"], ["latent"]),
-            "quantizer.onnx": Graph(self.quantize, ["latent", "setting"], ["values"]),
-            "decoder.onnx": Graph(self.decode, ["values", "setting"], ["pixels"]),
-        }
 
     def of_the_prior(self) -> dict[str, Graph]:
+        """By file name, in an order in which each one's inputs exist."""
+        told = ["neighbours", "setting", *["context"] * bool(self.prior.context)]
         graphs = {
-            f"pass{index}.onnx": Graph(
-                partial(self.begin, index), ["neighbours", "setting"], ["state0", "base"]
-            )
+            f"pass{index}.onnx": Graph(partial(self.begin, index), told, ["state0", "base"])
             for index in range(PASSES)
         }
         first = ["carried1", "table", "offset"]
@@ -64,27 +42,13 @@ class Graphs:
                 graphs[ending(group)[1]] = Graph(partial(self.remember, group), inputs, ["memory"])
         return graphs
 
-    def encode(self, pixels: Tensor) -> tuple[Tensor]:
-        patches = fold(pixels.permute(0, 3, 1, 2), PATCH).float() * (1 / 255) - 0.5
-        return (self.model.encode(patches).permute(0, 2, 3, 1),)
-
-    def quantize(self, latent: Tensor, setting: Tensor) -> tuple[Tensor]:
-        values = self.model.to_values(latent.permute(0, 3, 1, 2), self.levels[setting])
-        return (values.permute(0, 2, 3, 1).short(),)
-
-    def decode(self, values: Tensor, setting: Tensor) -> tuple[Tensor]:
-        code = self.alphabet.signed(values)
-        if len(set(self.channels)) > 1:
-            code = code * (torch.arange(sum(self.groups)) < self.counts[setting]).float()
-        patches = self.model.decode(code.permute(0, 3, 1, 2), self.levels[setting], True)
-        octets = patches.clamp(0, 255).to(torch.uint8)
-        return (unfold(octets, self.model.decoder.patch).permute(0, 2, 3, 1),)
-
-    def begin(self, index: int, neighbours: Tensor, setting: Tensor) -> tuple[Tensor, Tensor]:
+    def begin(
+        self, index: int, neighbours: Tensor, setting: Tensor, context: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         note, smooth = self.prior.note, self.prior.smooth
         notes, colours = neighbours[..., :note].flatten(1), neighbours[..., note:].flatten(1)
         state = self.prior.begin(
-            index, notes, colours, self.steps[setting], self.signed_levels[setting]
+            index, notes, colours, self.steps[setting], self.signed_levels[setting], context
         )
         base = (
             F.pad(self.prior.base(colours), (0, self.groups[0] - smooth))

@@ -4,9 +4,11 @@ import copy
 import hashlib
 import json
 import tempfile
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,7 +28,12 @@ from bsq_train.models.base import Model
 from bsq_train.priors.exact import make_exact
 from bsq_train.training.data import as_images
 
-CALIBRATION_TILES = 600
+CALIBRATION_TILES, RANGE_SAMPLES = 600, 120
+
+
+class Sample(NamedTuple):
+    setting: int
+    code: Any  # of one image
 
 
 def check_destination(folder: Path) -> None:
@@ -36,49 +43,54 @@ def check_destination(folder: Path) -> None:
 
 
 def export(model: Model, tiles: Tensor, folder: Path, training: dict[str, Any]) -> Graphs:
-    """`tiles` set the prior's integer ranges and tables. Returns the model exactly as exported."""
+    """With weights in fp16. `tiles` set the prior's ranges and tables. Returns the model as exported."""
     check_destination(folder)
     model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
-    model.prior.bound()
-    for network in model.children():
-        if network is not model.prior:
-            network.half().float()
-    for parameter in model.parameters(recurse=False):
-        parameter.copy_(parameter.half())
+    for name, parameter in model.named_parameters():
+        if not name.startswith("prior."):
+            parameter.copy_(parameter.half())
     tiles = tiles[torch.linspace(0, len(tiles) - 1, CALIBRATION_TILES).long().unique()].cpu()
-    limits = make_exact(model.prior, lambda: _exercise(model, tiles[:: max(1, len(tiles) // 60)]))
-    graphs = Graphs(model.requires_grad_(False))
-    shape = {"stride": model.stride, "stages": model.alphabet.stages, "halo": model.halo()}
-    manifest = {
-        "format": VERSION,
-        "kind": model.kind,
-        "model": asdict(model.config),
-        "training": training,
-        "prior_limits": limits,
-        "tokenizer": shape | {"channels": graphs.channels},
-        "prior": {"groups": model.config.groups, "memory": graphs.memory},
-    }
-    files = {
-        "tokenizer": trace_all(graphs, graphs.tokenizer()),
-        "prior": trace_all(graphs, graphs.of_the_prior()) | {"tables.npz": b""},
-    }
+    return export_exactly(model, _samples(model, tiles), folder, {"training": training})
+
+
+@torch.no_grad()
+def export_exactly(
+    model: Model, samples: Iterable[Sample], folder: Path, notes: dict[str, Any]
+) -> Graphs:
+    """It makes the model's prior exact, in place. Without `samples` the pack has no prior."""
+    samples, graphs = iter(samples), Graphs(model.eval())
+    manifest = {"format": VERSION, "kind": model.kind, "model": asdict(model.config)} | notes
+    manifest |= {"tokenizer": model.section(), "prior": None}
+    files = {"tokenizer": trace_all(graphs, model.graphs())}
+    if first := list(islice(samples, RANGE_SAMPLES)):
+        model.prior.bound()
+        manifest["prior_limits"] = make_exact(
+            model.prior, lambda: [model.bits(code, graphs.levels[[at]]) for at, code in first]
+        )
+        manifest["prior"] = {"groups": model.config.groups, "memory": graphs.memory}
+        files["prior"] = trace_all(graphs, graphs.of_the_prior()) | {"tables.npz": b""}
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
         (draft := Path(scratch, "pack")).mkdir()
-        seen = _count_symbols(
-            _write(draft, manifest, files), tiles.numpy(), model.alphabet.predictions
-        )
-        files["prior"]["tables.npz"] = fit_tables(seen, model.alphabet)
-        _write(draft, manifest, files)
+        pack = _write(draft, manifest, files)
+        if first:
+            seen = _count_symbols(pack, model, chain(first, samples))
+            files["prior"]["tables.npz"] = fit_tables(seen, model.alphabet)
+            _write(draft, manifest, files)
         draft.replace(folder)
     return graphs
 
 
-def _exercise(model: Model, tiles: Tensor) -> None:
+def _samples(model: Model, tiles: Tensor) -> Iterator[Sample]:
+    """Some tiles at both ends of the settings, and then all of them spread over the settings."""
     levels, _ = model.settings()
-    for images in as_images(tiles).split(1):
-        for level in (levels[:1], levels[-1:]):
-            model.bits(model.quantize(images, level), level)
+    few = tiles[:: -(-2 * len(tiles) // RANGE_SAMPLES)]
+    rounds = min(-(-100 // len(tiles)), 8, len(levels))  # a small set is seen at several settings
+    spread = np.random.default_rng(0).integers(len(levels), size=(len(tiles), rounds)).tolist()
+    ends = [(tile, {0, len(levels) - 1}) for tile in few]
+    for tile, settings in chain(ends, zip(tiles, spread, strict=True)):
+        for setting in settings:
+            yield Sample(setting, model.quantize(as_images(tile[None]), levels[[setting]]))
 
 
 def _write(folder: Path, manifest: dict[str, Any], files: dict[str, dict[str, bytes]]) -> Pack:
@@ -93,25 +105,15 @@ def _write(folder: Path, manifest: dict[str, Any], files: dict[str, dict[str, by
     return Pack(folder)
 
 
-def _count_symbols(pack: Pack, tiles: Array, predictions: int) -> Array:
-    """How often each symbol follows each prediction, with the tiles spread over all settings."""
-    sessions, symbols = Sessions(torch.get_num_threads()), 2**pack.stages
-    seen = np.zeros((predictions, symbols), np.int64)
-    rounds = -(-100 // len(tiles))  # a small set is seen at several settings
-    settings = np.random.default_rng(0).integers(
-        len(pack.manifest.channels), size=(len(tiles), min(rounds, 8))
-    )
-    for tile, row in zip(tiles, settings, strict=True):
-        known = sessions.run(pack, "encoder.onnx", {"pixels": tile[None]})
-        for setting in row.tolist():
-            values = sessions.run(pack, "quantizer.onnx", known | {"setting": np.array([setting])})[
-                "values"
-            ][0]
-            prior.observe(
-                pack,
-                sessions,
-                values,
-                setting,
-                lambda symbol, table: np.add.at(seen, (table, symbol), 1),
-            )
+def _count_symbols(pack: Pack, model: Model, samples: Iterable[Sample]) -> Array:
+    """How often each symbol follows each prediction."""
+    sessions = Sessions(torch.get_num_threads())
+    seen = np.zeros((model.alphabet.predictions, 2**pack.stages), np.int64)
+
+    def count(symbols: Array, tables: Array) -> None:
+        np.add.at(seen, (tables, symbols), 1)
+
+    for setting, code in samples:
+        for values, context in model.as_coded(code):
+            prior.observe(pack, sessions, values, setting, count, context)
     return seen

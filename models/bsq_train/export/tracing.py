@@ -9,8 +9,8 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
 
-from bsq_train.export.graphs import Graph, Graphs
-from bsq_train.models.base import Model
+from bsq_train.export.graphs import Graphs
+from bsq_train.models.base import Graph, Model
 
 WEIGHT_PREFIX, STORED_SUFFIX = "model.", ".fp16"
 
@@ -22,6 +22,7 @@ def example_inputs(graphs: Graphs, rows: int = 4, columns: int = 6) -> dict[str,
         "pixels": torch.randint(256, (2, rows * stride, columns * stride, 3), dtype=torch.uint8),
         "setting": torch.tensor([len(graphs.channels) // 2]),
         "neighbours": torch.randint(-3, 4, (rows, 4, graphs.memory)).float(),
+        "context": torch.randint(-1, 2, (rows, graphs.prior.context)).float(),
     }
     return inputs | {
         f"values{i}": torch.randint(top, (rows, n), dtype=torch.int16)
@@ -32,12 +33,13 @@ def example_inputs(graphs: Graphs, rows: int = 4, columns: int = 6) -> dict[str,
 def trace_all(graphs: Graphs, wanted: dict[str, Graph]) -> dict[str, bytes]:
     known, files = example_inputs(graphs), {}
     for name, graph in wanted.items():
+        known |= graph.example(known)
         inputs = tuple(known[key] for key in graph.inputs)
         known |= zip(graph.outputs, graph.function(*inputs), strict=True)
         axes = {
             key: {axis: f"{key}_{axis}" for axis in range(3 if known[key].ndim == 4 else 1)}
             for key in (*graph.inputs, *graph.outputs)
-            if key != "setting"
+            if key not in ("setting", "frames")
         }
         files[name] = _trace(graphs.model, graph, inputs, axes)
     return files
@@ -72,13 +74,12 @@ def _trace(
     proto = onnx.load_from_string(file.getvalue())
     for entry in [entry for entry in proto.graph.input if entry.name not in graph.inputs]:
         proto.graph.input.remove(entry)
-    for weight in proto.graph.initializer:  # stored in fp16, and widened as the session loads
-        name = weight.name
-        weight.CopyFrom(
-            numpy_helper.from_array(
-                numpy_helper.to_array(weight).astype(np.float16), name + STORED_SUFFIX
-            )
-        )
+    for weight in proto.graph.initializer:  # in fp16 if that is exact, widened as the session loads
+        name, array = weight.name, numpy_helper.to_array(weight)
+        with np.errstate(over="ignore"):
+            if not np.array_equal(half := array.astype(np.float16), array):
+                continue
+        weight.CopyFrom(numpy_helper.from_array(half, name + STORED_SUFFIX))
         proto.graph.node.insert(
             0,
             onnx.helper.make_node(

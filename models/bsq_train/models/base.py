@@ -1,31 +1,35 @@
 """What training and export ask of a model. `level` is (batch,), and grows from 0 with the bits spent."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from bsq_train.backbones.convolutional import PATCH, Decoder, Encoder
-from bsq_train.backbones.layers import unfold
+from bsq_runtime.entropy.coder import Array
+from bsq_train.backbones.convolutional import PATCH
+from bsq_train.backbones.layers import fold, unfold
 from bsq_train.priors.alphabets import Alphabet
 from bsq_train.priors.network import Prior, in_order
 
 Distortion = Callable[[Tensor, Tensor], Tensor]  # of decoded images against theirs, per image
+Code = TypeVar("Code", Tensor, list[Tensor])
 
 
 @dataclass
 class Config:
     dim: int  # channels between the encoder and the decoder
-    width: list[int]  # at stride 8, then (codec only) at stride 16
+    width: list[int]  # convolutional only: at stride 8, then perhaps at stride 16
     encoder_depth: list[int]
     decoder_depth: list[int]
     prior_width: int
     groups: list[int]  # channels in each of the prior's steps
     bits: list[int] = field(default_factory=list)  # tokens only: the nested code lengths
     extra: int = 0  # codec only: linear channels that the high settings add
+    architecture: str = ""  # "scales", "vit" or "infinity"; else `bits` says codec or tokenizer
+    details: dict[str, Any] = field(default_factory=dict)  # of that architecture
 
 
 @dataclass
@@ -39,46 +43,33 @@ class Lesson:
     prior_only: bool = False  # the rest is frozen, and the prior sees the true tokens
 
 
-class Model(nn.Module, ABC):
-    """A `code` is (batch, channels, rows, columns): whole cells, or signs with 0 for "not sent"."""
+class Graph(NamedTuple):
+    """docs/format.md lists their inputs and outputs. `values` are unsigned, as in `Tokens`."""
 
+    function: Callable[..., tuple[Tensor, ...]]
+    inputs: list[str]
+    outputs: list[str]
+    example: Callable[[dict[str, Tensor]], dict[str, Tensor]] = lambda known: {}  # more inputs
+
+
+class Model(nn.Module, ABC, Generic[Code]):
     kind: str  # of its pack
     alphabet: Alphabet
-    ssim: float  # the share of its distortion that follows MS-SSIM, unless told otherwise
+    ssim = 0.0  # the share of its distortion that follows MS-SSIM, unless told otherwise
     prior: Prior
+    stride: int
+    patches = (PATCH, PATCH)  # the sides of the patches that it takes, and that it draws
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.config, self.stride = config, PATCH * len(config.width)
-        self.encoder = Encoder(config.dim, config.width, config.encoder_depth, config.extra)
-        self.decoder = Decoder(config.dim, config.width, config.decoder_depth, config.extra)
+        self.config = config
 
-    def halo(self) -> list[int]:
-        """How many tokens the encoder, and the decoder, look to each side."""
-        depths = (self.config.encoder_depth, self.config.decoder_depth)
-        encoder, decoder = (near * PATCH + sum(far) * self.stride for near, *far in depths)
-        last_filter = self.decoder.patch if self.stride > PATCH else 0
-        return [
-            max(1, math.ceil(reach / self.stride)) for reach in (encoder, decoder + last_filter)
-        ]
-
-    def reconstruct(self, code: Tensor, level: Tensor) -> Tensor:
-        return unfold(self.decode(code, level), self.decoder.patch)
-
-    def told(self, level: Tensor) -> tuple[Tensor, Tensor]:
-        """The size of a cell, and the level, as the prior is told them."""
-        return torch.ones_like(level), 2 * level - 1
-
-    def bits(self, code: Tensor, level: Tensor, coded: Tensor | None = None) -> Tensor:
-        """Per image. `coded` stands in for the code, to give the rate a useful gradient."""
-        step, signed = self.told(level[:, None])
-        base, outputs = self.prior(code, step, signed)
-        away = in_order(code if coded is None else coded) - base
-        return self.alphabet.bits(away, outputs, step).sum((0, 2))
+    def initialise(self, images: Tensor) -> None:
+        """Give a new model better starting weights than random ones."""
 
     @abstractmethod
-    def initialise(self, images: Tensor) -> None:
-        """Give a new model its starting weights."""
+    def halo(self) -> list[int]:
+        """How many tokens the encoder, and the decoder, look to each side."""
 
     @abstractmethod
     def settings(self) -> tuple[Tensor, list[int]]:
@@ -89,20 +80,58 @@ class Model(nn.Module, ABC):
         """The latent, which is the same at every level."""
 
     @abstractmethod
-    def to_values(self, latent: Tensor, level: Tensor) -> Tensor:
-        """Of every channel, as `Tokens` holds them once they are truncated."""
+    def quantize(self, images: Tensor, level: Tensor) -> Code: ...
 
     @abstractmethod
-    def quantize(self, images: Tensor, level: Tensor) -> Tensor:
-        """The code."""
+    def reconstruct(self, code: Code, level: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def decode(self, code: Tensor, level: Tensor, octets: bool = False) -> Tensor:
-        """Patches, as `Decoder` gives them."""
+    def bits(self, code: Code, level: Tensor) -> Tensor:
+        """Per image, under the prior."""
 
     @abstractmethod
     def loss(self, images: Tensor, lesson: Lesson) -> Tensor:
         """The trade between distortion and rate, at levels of its own choosing."""
+
+    @abstractmethod
+    def graphs(self) -> dict[str, Graph]:
+        """The tokenizer's, by file name, in an order in which each one's inputs exist."""
+
+    @abstractmethod
+    def as_coded(self, code: Code) -> list[tuple[Array, Array | None]]:
+        """One image's grids of values as the runtime's prior gets them, each with its context."""
+
+    def section(self) -> dict[str, Any]:
+        """What the manifest says of the tokenizer."""
+        shape = {"stride": self.stride, "stages": self.alphabet.stages, "halo": self.halo()}
+        return shape | {"channels": self.settings()[1]}
+
+    def told(self, level: Tensor) -> tuple[Tensor, Tensor]:
+        """The size of a cell, and the level, as the prior is told them."""
+        return torch.ones_like(level), 2 * level - 1
+
+    def grid_bits(
+        self,
+        grid: Tensor,
+        level: Tensor,
+        coded: Tensor | None = None,
+        context: Tensor | None = None,
+    ) -> Tensor:
+        """Per image. `coded` stands in for the grid, to give the rate a useful gradient."""
+        step, signed = self.told(level[:, None])
+        base, outputs = self.prior(grid, step, signed, context)
+        away = in_order(grid if coded is None else coded) - base
+        return self.alphabet.bits(away, outputs, step).sum((0, 2))
+
+    def from_pixels(self, pixels: Tensor) -> Tensor:
+        """uint8 (batch, height, width, 3) to the patches that `encode` takes."""
+        return fold(pixels.permute(0, 3, 1, 2), self.patches[0]).float() * (1 / 255) - 0.5
+
+    def to_pixels(self, octets: Tensor) -> Tensor:
+        return unfold(octets.clamp(0, 255).to(torch.uint8), self.patches[1]).permute(0, 2, 3, 1)
+
+    def encoder_graph(self, pixels: Tensor) -> tuple[Tensor]:
+        return (self.encode(self.from_pixels(pixels)).permute(0, 2, 3, 1),)
 
 
 def spread(images: Tensor) -> Tensor:

@@ -7,9 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bsq_train.backbones.basis import start_extra_paths, start_linear_paths
-from bsq_train.backbones.convolutional import PATCH
+from bsq_train.backbones.convolutional import PATCH, Decoder, Encoder
 from bsq_train.backbones.layers import Dial, fold, pointwise
-from bsq_train.models.base import Config, Lesson, Model, spread
+from bsq_train.models.base import Config, Lesson, spread
+from bsq_train.models.one_grid import OneGrid
 from bsq_train.priors.alphabets import Cells
 from bsq_train.priors.network import Prior
 from bsq_train.quantizers import ResidualBSQ
@@ -26,11 +27,14 @@ def codec_config() -> Config:
     return Config(384, [128, 192], [3, 3], [3, 3], 256, groups, extra=384)
 
 
-class Codec(Model):
+class Codec(OneGrid):
     kind, alphabet, ssim = "residual", Cells(), 0.3
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
+        self.encoder = Encoder(config.dim, config.width, config.encoder_depth, config.extra)
+        self.decoder = Decoder(config.dim, config.width, config.decoder_depth, config.extra)
+        self.stride, self.patches = self.encoder.stride, (PATCH, self.decoder.patch)
         self.dim, self.width = config.dim, config.dim + config.extra
         self.quantizer = ResidualBSQ(config.dim, Cells.stages, radius=48.0)
         self.prior = Prior(config.groups, config.prior_width, binary=False, smooth=3)
@@ -45,6 +49,9 @@ class Codec(Model):
         start_linear_paths(self.encoder, self.decoder, images, sparse=True)
         if self.config.extra:
             start_extra_paths(self.encoder, self.decoder, images)
+
+    def halo(self) -> list[int]:
+        return [self.encoder.halo, self.decoder.halo]
 
     def settings(self) -> tuple[Tensor, list[int]]:
         """The last quarter of them stretches to the top, where there are extra channels."""
@@ -111,7 +118,7 @@ class Codec(Model):
             cells = self._cells_of(images, level, wide)
         code, step = self.quantizer.cells(cells), self.step(level)
         noisy = None if lesson.prior_only else cells + (torch.rand_like(cells) - 0.5)
-        cost = lesson.rate_weight * self.bits(code, level, noisy) / images[0, 0].numel()
+        cost = lesson.rate_weight * self.grid_bits(code, level, noisy) / images[0, 0].numel()
         if not lesson.prior_only:
             cost = cost + 23.4 * lesson.distortion(self.reconstruct(code, level), images) / step**2
         return 2 * (5 * step * cost + 0.05).sqrt().mean()  # so that no crop of noise rules a batch

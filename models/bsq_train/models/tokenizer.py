@@ -7,37 +7,37 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bsq_train.backbones.basis import principal_axes, start_linear_paths
-from bsq_train.backbones.convolutional import PATCH
+from bsq_train.backbones.convolutional import PATCH, Decoder, Encoder
 from bsq_train.backbones.layers import fold
-from bsq_train.models.base import Config, Lesson, Model, spread
-from bsq_train.priors.alphabets import Signs
-from bsq_train.priors.network import Prior
-from bsq_train.quantizers import BSQ
+from bsq_train.models.base import Config
+from bsq_train.models.one_grid import Plain
+from bsq_train.quantizers.codes import jittered
+
+
+def prior_groups(bits: list[int]) -> list[int]:
+    ends = sorted({*bits, *(n for n in (3, 6, 12, 18) if n < max(bits))})
+    return [b - a for a, b in pairwise([0, *ends])]
 
 
 def tokens_config(bits: list[int]) -> Config:
-    ends = sorted({*bits, *(n for n in (3, 6, 12, 18) if n < max(bits))})
-    groups = [b - a for a, b in pairwise([0, *ends])]
-    return Config(64, [128], [2], [4], 96, groups, sorted(set(bits)))
+    return Config(64, [128], [2], [4], 96, prior_groups(bits), sorted(set(bits)))
 
 
-class Tokenizer(Model):
+class Tokenizer(Plain):
     """It makes z a few coordinates at a time, each group from what the earlier signs left unexplained."""
-
-    kind, alphabet, ssim = "plain", Signs(), 0.0
-    lengths: Tensor
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
+        self.encoder = Encoder(config.dim, config.width, config.encoder_depth)
+        self.decoder = Decoder(config.dim, config.width, config.decoder_depth)
+        self.stride, self.patches = self.encoder.stride, (PATCH, self.decoder.patch)
         longest = config.bits[-1]
         ends = sorted({*config.bits, *range(0, min(18, longest), 3), *range(18, longest, 6)})
-        self.sizes, self.quantizer = [b - a for a, b in pairwise(ends)], BSQ(longest)
-        self.prior = Prior(config.groups, config.prior_width, binary=True)
+        self.sizes = [b - a for a, b in pairwise(ends)]
         self.down = nn.ModuleList(nn.Conv2d(config.dim, n, 3, padding=1) for n in self.sizes)
         self.up = nn.ModuleList(
             nn.Conv2d(n, config.dim, 3, padding=1, bias=False) for n in self.sizes
         )
-        self.register_buffer("lengths", torch.tensor(config.bits), persistent=False)
 
     @torch.no_grad()
     def initialise(self, images: Tensor) -> None:
@@ -52,11 +52,7 @@ class Tokenizer(Model):
             left = left - up(down(left).sign())
 
     def halo(self) -> list[int]:
-        encoder, decoder = super().halo()
-        return [encoder + 2 * len(self.sizes) - 1, decoder + 1]
-
-    def settings(self) -> tuple[Tensor, list[int]]:
-        return torch.linspace(0, 1, len(self.config.bits)), self.config.bits
+        return [self.encoder.halo + 2 * len(self.sizes) - 1, self.decoder.halo + 1]
 
     def encode(self, patches: Tensor, noise: Tensor | None = None) -> Tensor:
         left, _ = self.encoder(patches)
@@ -65,30 +61,9 @@ class Tokenizer(Model):
             if parts:
                 undo = -self.up[index - 1].get_parameter("weight")  # so that it is a fusable sum
                 left = left + F.conv2d(self.quantizer.signs(parts[-1]), undo, padding=1)
-            z = down(left).float().tanh()
-            # At noise 1 a sign is right on average, which makes the straight-through gradient honest.
-            parts.append(z if noise is None else z + noise * (2 * torch.rand_like(z) - 1))
+            parts.append(jittered(down(left).float().tanh(), noise))
         return torch.cat(parts, 1)
-
-    def to_values(self, latent: Tensor, level: Tensor) -> Tensor:
-        return latent > 0
-
-    def quantize(self, images: Tensor, level: Tensor, noise: Tensor | None = None) -> Tensor:
-        lengths = self.lengths[(level * (len(self.lengths) - 1)).round().long()]
-        sent = torch.arange(self.config.bits[-1], device=level.device) < lengths[:, None]
-        return self.quantizer.signs(self.encode(fold(images, PATCH), noise)) * sent[..., None, None]
 
     def decode(self, code: Tensor, level: Tensor, octets: bool = False) -> Tensor:
         kernel = torch.cat([up.get_parameter("weight") for up in self.up], 1)
         return self.decoder(F.conv2d(code, kernel, padding=1).float(), level, octets)
-
-    def loss(self, images: Tensor, lesson: Lesson) -> Tensor:
-        count = len(self.lengths)
-        level = (spread(images) * count).floor().clamp(max=count - 1) / max(1, count - 1)
-        with torch.set_grad_enabled(not lesson.prior_only):
-            code = self.quantize(images, level, lesson.noise)
-        bpp = lesson.rate_weight * self.bits(code, level) / images[0, 0].numel()
-        cost = bpp * (0.2 - 0.15 * level)
-        if not lesson.prior_only:
-            cost = cost + (lesson.distortion(self.reconstruct(code, level), images) + 4e-4).log()
-        return cost.mean()

@@ -1,7 +1,9 @@
 """Float models from packs and checkpoints, and back to checkpoints."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +17,33 @@ from bsq_runtime.errors import DamagedFile, InvalidArgument
 from bsq_runtime.files import write_atomically
 from bsq_runtime.packs.catalog import Catalog, user_folders
 from bsq_runtime.packs.manifest import MANIFEST
+from bsq_runtime.packs.pack import Pack
 from bsq_train.export.tracing import STORED_SUFFIX, WEIGHT_PREFIX
 from bsq_train.models.base import Config, Model
 from bsq_train.models.codec import Codec
+from bsq_train.models.infinity import Infinity
+from bsq_train.models.scales import Scales
 from bsq_train.models.tokenizer import Tokenizer
+from bsq_train.models.vit import VitTokenizer
 
 State = dict[str, Tensor]
 
 
+_ARCHITECTURES: dict[str, Callable[[Config], Model]] = {
+    "": lambda config: Tokenizer(config) if config.bits else Codec(config),
+    "scales": Scales,
+    "vit": VitTokenizer,
+    "infinity": Infinity,
+}
+
+
 def build(config: Config) -> Model:
-    return Tokenizer(config) if config.bits else Codec(config)
+    return _ARCHITECTURES[config.architecture](config)
+
+
+def without_prior(state: State, model: Model) -> State:
+    """A tokenizer's weights, completed by the model's untrained prior."""
+    return model.prior.state_dict(prefix="prior.") | state
 
 
 def save_model(model: Model, path: Path) -> None:
@@ -34,13 +53,26 @@ def save_model(model: Model, path: Path) -> None:
 
 
 def load_model(source: str) -> Model:
-    """`source` is a pack's name, id or folder, or a .safetensors checkpoint."""
+    """`source` is a pack's name, id, folder or address, or a .safetensors checkpoint."""
+    if source.endswith(".safetensors"):
+        return _load(source, partial(_checkpoint, source))
+    return load_pack(Catalog(user_folders()).open(source))
+
+
+def load_pack(pack: Pack) -> Model:
+    return _load(f"pack {pack.name}", partial(_pack, pack))
+
+
+def _load(name: str, read: Callable[[], tuple[dict[str, Any], State]]) -> Model:
     try:
-        config, state = _checkpoint(source) if source.endswith(".safetensors") else _pack(source)
-        model = build(Config(**config))
+        config, state = read()
+        with torch.random.fork_rng([]):  # loading must not move the caller's random numbers
+            model = build(Config(**config))
+        if not any(key.startswith("prior.") for key in state):
+            state = without_prior(state, model)
         model.load_state_dict(_upgraded(state, model) if "decoder.level" in state else state)
     except (SafetensorError, KeyError, TypeError, RuntimeError) as error:
-        raise DamagedFile(f"{source} does not hold weights that bsq-train made: {error}") from error
+        raise DamagedFile(f"{name} does not hold weights that bsq-train made: {error}") from error
     return model
 
 
@@ -49,8 +81,7 @@ def _checkpoint(path: str) -> tuple[dict[str, Any], State]:
         return json.loads(file.metadata()["config"]), load_file(path)
 
 
-def _pack(name: str) -> tuple[dict[str, Any], State]:
-    pack = Catalog(user_folders()).open(name)
+def _pack(pack: Pack) -> tuple[dict[str, Any], State]:
     state = {
         weight.name.removeprefix(WEIGHT_PREFIX).removesuffix(STORED_SUFFIX): torch.tensor(
             onnx.numpy_helper.to_array(weight)
@@ -78,6 +109,10 @@ def deepen(model: Model, encoder: int, decoder: int) -> Model:
     """The same function with that many more blocks at stride 8, since a new block is the identity."""
     if min(encoder, decoder) < 0:
         raise InvalidArgument("a network can only grow")
+    if not (encoder or decoder):
+        return model
+    if not model.config.width:
+        raise InvalidArgument("only our convolutional networks can be deepened")
     (first, *rest), (second, *others) = model.config.encoder_depth, model.config.decoder_depth
     grown = build(
         replace(

@@ -17,6 +17,10 @@ class Alphabet(ABC):
         """The code, from values as `Tokens` holds them."""
 
     @abstractmethod
+    def unsigned(self, code: Tensor) -> Tensor:
+        """The inverse of `signed`."""
+
+    @abstractmethod
     def bits(self, away: Tensor, outputs: list[Tensor], step: Tensor) -> Tensor:
         """Of each value, from its distance to its base and each group's output."""
 
@@ -34,6 +38,9 @@ class Signs(Alphabet):
 
     def signed(self, values: Tensor) -> Tensor:
         return 2 * values.float() - 1
+
+    def unsigned(self, code: Tensor) -> Tensor:
+        return (code > 0).short()
 
     def bits(self, away: Tensor, outputs: list[Tensor], step: Tensor) -> Tensor:
         logit = torch.cat(outputs, -1)
@@ -54,6 +61,9 @@ class Cells(Alphabet):
 
     def signed(self, values: Tensor) -> Tensor:
         return (values.int() - self.middle).float()  # in integers: fp16 could not hold the values
+
+    def unsigned(self, code: Tensor) -> Tensor:
+        return (code.round() + self.middle).short()
 
     @staticmethod
     def scale(spread: Tensor) -> Tensor:

@@ -49,15 +49,21 @@ class Prior(nn.Module):
 
     Tensors are (tokens, ..., channels). `values` are whole cells, or +-1 when `binary`, and 0 when not
     sent. `step` is the size of a cell, and `level` grows with quality from -1. The first `smooth`
-    channels hold the mean colour, and are coded as their distance from the neighbours' mean.
+    channels hold the mean colour, and are coded as their distance from the neighbours' mean. `context`
+    is how many whole numbers a prior across scales is told of each token.
     """
 
-    def __init__(self, groups: list[int], width: int, binary: bool, smooth: int = 0) -> None:
+    def __init__(
+        self, groups: list[int], width: int, binary: bool, smooth: int = 0, context: int = 0
+    ) -> None:
         super().__init__()
         self.groups, self.binary, self.smooth = groups, binary, smooth
         per_value, self.note = (1 if binary else 2), width // 2
-        context = 4 * (self.note + 2 * smooth) + smooth + 1
-        self.look = nn.ModuleList(Dense(context, width, relu=False) for _ in range(PASSES))
+        around = 4 * (self.note + 2 * smooth) + smooth + 1
+        self.look = nn.ModuleList(Dense(around, width, relu=False) for _ in range(PASSES))
+        self.context = context
+        if context:
+            self.hint = Dense(context, width, relu=False)
         self.think = Dense(width, width)
         self.embed = nn.ModuleList(Dense(per_value * g, width, relu=False) for g in groups)
         self.hidden = nn.ModuleList(Dense(width, width) for _ in groups)
@@ -82,7 +88,13 @@ class Prior(nn.Module):
         return mean + (mean.floor() - mean).detach()
 
     def begin(
-        self, index: int, notes: Tensor, colours: Tensor, step: Tensor, level: Tensor
+        self,
+        index: int,
+        notes: Tensor,
+        colours: Tensor,
+        step: Tensor,
+        level: Tensor,
+        context: Tensor | None = None,
     ) -> Tensor:
         """The first state of tokens of pass `index`, from their neighbours' notes side by side."""
         inputs = [notes, notes[..., :1].detach() * 0 + level]
@@ -90,6 +102,8 @@ class Prior(nn.Module):
             base = self.base(colours)
             inputs += [self._features(colours - torch.cat([base] * 4, -1), step), base * step / 8]
         state = self.look[index](torch.cat([x.to(notes.dtype) for x in inputs], -1))
+        if context is not None:
+            state = state + self.hint(context)
         return state + self.think(state)
 
     def predict(self, group: int, state: Tensor, carried: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -119,7 +133,9 @@ class Prior(nn.Module):
         log_size = size.clamp(max=2) / 4 + size.clamp(max=8) / 16 + size.clamp(max=32) / 32
         return torch.cat([values * step, log_size], -1)
 
-    def forward(self, code: Tensor, step: Tensor, level: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def forward(
+        self, code: Tensor, step: Tensor, level: Tensor, context: Tensor | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
         """For a (batch, channels, rows, columns) code, in coding order: its base, and each group's output."""
         values = in_order(code)
         _, *plan = _plan(code.shape[2], code.shape[3], code.device)
@@ -131,9 +147,12 @@ class Prior(nn.Module):
         seen = [self.see(g, part, step) for g, part in enumerate((values - base).split(groups, -1))]
         own = sum(seen[1:], seen[0]).split(sizes)
 
+        hints = [None] * PASSES if context is None else in_order(context).split(sizes)
         notes, states = seen[0].new_zeros(1, values.shape[1], self.note), []
         for index, near in enumerate(colours.split(sizes)):
-            states.append(self.begin(index, _around(notes, plan[index]), near, step, level))
+            states.append(
+                self.begin(index, _around(notes, plan[index]), near, step, level, hints[index])
+            )
             if index < PASSES - 1:
                 note = self.remember(states[-1] + own[index], len(groups), step)
                 notes = torch.cat([notes, note])

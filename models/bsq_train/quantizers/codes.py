@@ -17,6 +17,11 @@ def sign_through(x: Tensor) -> Tensor:
     return (x.detach() > 0).to(x.dtype) * 2 - 1 + (x - x.detach())
 
 
+def jittered(z: Tensor, noise: Tensor | None) -> Tensor:
+    """z is in [-1, 1]. At noise 1 its sign is right on average, so the straight-through gradient is honest."""
+    return z if noise is None else z + noise * (2 * torch.rand_like(z) - 1)
+
+
 def round_through(x: Tensor) -> Tensor:
     return x.detach().round() + (x - x.detach())
 

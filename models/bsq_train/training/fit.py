@@ -11,9 +11,11 @@ import torch
 from bsq_runtime.errors import InvalidArgument
 from bsq_runtime.packs.pack import Pack
 from bsq_train.export.pack import check_destination, export
-from bsq_train.models.base import Model
+from bsq_train.models.base import Config
 from bsq_train.models.codec import codec_config
+from bsq_train.models.scales import scales_config
 from bsq_train.models.tokenizer import tokens_config
+from bsq_train.models.vit import vit_config
 from bsq_train.models.weights import build, deepen, load_model
 from bsq_train.training.data import draw, load_tiles
 from bsq_train.training.trainer import Recipe, Trainer
@@ -22,10 +24,9 @@ from bsq_train.training.trainer import Recipe, Trainer
 def run(arguments: argparse.Namespace, device: torch.device) -> None:
     check_destination(pack := arguments.output.absolute())
     torch.manual_seed(0)
-    new = bool(arguments.bits or arguments.new_codec)
-    model = deepen(
-        _new_model(arguments.bits) if new else load_model(arguments.start), *arguments.deepen
-    )
+    config = _new_config(arguments)
+    model = build(config) if config else load_model(arguments.start or "codec")
+    model, new = deepen(model, *arguments.deepen), config is not None
     recipe = Recipe(
         minutes=arguments.minutes,
         batch=arguments.batch,
@@ -52,7 +53,7 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
     trainer.run(tiles, held_out)
 
     trainer.save()
-    start = "nothing" if new else Path(arguments.start).name
+    start = "nothing" if new else Path(arguments.start or "codec").name
     training = asdict(recipe) | {
         "from": start,
         "steps": trainer.optimizer.steps,
@@ -71,7 +72,14 @@ def _checksum(tensors: Iterable[torch.Tensor]) -> int:
     return sum(zlib.crc32(each.detach().contiguous().numpy().data) for each in tensors)
 
 
-def _new_model(bits: list[int] | None) -> Model:
-    if bits and not (bits[0] >= 1 and bits[-1] <= 64 and len(bits) <= 8):
-        raise InvalidArgument("--bits takes up to eight lengths, each from 1 to 64")
-    return build(tokens_config(bits) if bits else codec_config())
+def _new_config(arguments: argparse.Namespace) -> Config | None:
+    if arguments.backbone and (arguments.start or arguments.new_codec or arguments.new_scales):
+        raise InvalidArgument("--backbone starts a new tokenizer, so it goes only with --bits")
+    if arguments.backbone or arguments.bits:
+        bits = arguments.bits or [18]
+        if not (bits[0] >= 1 and bits[-1] <= 64 and len(bits) <= 8):
+            raise InvalidArgument("--bits takes up to eight lengths, each from 1 to 64")
+        return vit_config(bits) if arguments.backbone == "vit" else tokens_config(bits)
+    if arguments.new_scales:
+        return scales_config()
+    return codec_config() if arguments.new_codec else None

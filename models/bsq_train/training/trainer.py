@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from bsq_runtime.errors import InvalidArgument
 from bsq_runtime.files import write_atomically
-from bsq_train.models.base import Lesson, Model
+from bsq_train.models.base import Config, Lesson, Model
 from bsq_train.models.weights import save_model
 from bsq_train.training.data import as_images, as_pixels, draw
 from bsq_train.training.losses import Objective
@@ -98,7 +98,7 @@ class Trainer:
                 f"{self.folder} holds a run whose {' and '.join(changed)} differed: repeat it, or delete it"
             )
         recipe = saved["recipe"] | {"minutes": self.recipe.minutes}
-        if (recipe, saved["config"]) != (asdict(self.recipe), asdict(self.model.config)):
+        if (recipe, Config(**saved["config"])) != (asdict(self.recipe), self.model.config):
             raise InvalidArgument(
                 f"{self.folder} holds a run with other settings: repeat them, or delete it"
             )

@@ -1,0 +1,1 @@
+"""A masked model that makes and repairs pictures from their tokens."""

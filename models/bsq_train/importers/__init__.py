@@ -1,0 +1,1 @@
+"""Published checkpoints, as models that can be exported."""
