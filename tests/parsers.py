@@ -2,7 +2,7 @@
 
 The property tests feed them mutations of their seeds. To fuzz one, with atheris installed:
 
-    python tests/parsers.py container|tokens|manifest|wire|image|parts|tar|annotations -max_total_time=600
+    python tests/parsers.py NAME -max_total_time=600
 """
 
 import gzip
@@ -72,6 +72,7 @@ def tokens(data):
 def manifest(data):
     parsed = Manifest.parse(data)
     assert max(parsed.channels) <= parsed.width
+    assert not parsed.pyramid or parsed.pyramid.schedule.grids((5, 3))[-1] == (5, 3)
 
 
 def wire(data):
@@ -127,14 +128,40 @@ def annotations(data):
     assert all(row.keys() <= set(columns.names) for row in rows.values())
 
 
+def checkpoint(data):
+    """As the pickle inside a sound archive."""
+    from bsq_train.importers.command import load_published
+
+    with (
+        tempfile.NamedTemporaryFile() as file,
+        zipfile.ZipFile(io.BytesIO(_checkpoint())) as sound,
+    ):
+        with zipfile.ZipFile(file.name, "w") as out:
+            for name in sound.namelist():
+                out.writestr(name, data if name.endswith("data.pkl") else sound.read(name))
+        assert load_published(Path(file.name)).stride
+
+
+@cache
+def _checkpoint():
+    import torch
+
+    import checkpoints
+
+    torch.save(checkpoints.small_vit(), file := io.BytesIO())
+    return file.getvalue()
+
+
 PARSERS = {
     parser.__name__: parser
-    for parser in (container, tokens, manifest, wire, image, parts, tar, annotations)
+    for parser in (container, tokens, manifest, wire, image, parts, tar, annotations, checkpoint)
 }
 
 
 @cache
 def seeds(name):
+    if name == "checkpoint":
+        return [zipfile.ZipFile(io.BytesIO(_checkpoint())).read("archive/data.pkl")]
     exif = Image.Exif()
     exif[274], exif[271] = 6, "maker"
     rich = Image.fromarray(np.dstack([photo(20, 9), photo(20, 9)[..., 0]]))
@@ -146,10 +173,16 @@ def seeds(name):
     frames = replace(plain, values=np.stack([plain.values] * 2))
     scales = bsq.Tokens.from_scales([replace(plain, values=plain.values[:1, :1]), plain])
     files.append(ENGINE.run(Job("compress_tokens", frames)).value)
+    files.append(ENGINE.run(Job("compress", rich, model="scales")).value)
     rich.info |= {"dpi": (300, 300), "Title": "words", "comment": b"more", "iptc": builders.IPTC}
     files += [ENGINE.run(Job("compress", rich, lossless=exact)).value for exact in (False, True)]
     beside = read_picture(rich).parts | {"xmp": builders.MOTION_XMP}
     first = json.loads((SHIPPED / "tokens/manifest.json").read_bytes())
+    pyramid = json.loads((SHIPPED / "scales/manifest.json").read_bytes())
+    pyramid = {key: pyramid[key] for key in ("format", "kind", "tokenizer")} | {"prior": None}
+    ladder = {key: value for key, value in pyramid["tokenizer"].items() if key != "factors"}
+    ladder["ladders"] = [[[1, 1], [3, 2]]]
+    ladder["files"] = dict.fromkeys(("encoder.onnx", "scale0.onnx", "decoder.onnx"), "0" * 64)
     jobs = [
         Job("compress_tokens", scales),
         Job("decompress", files[-1], box=(1, 1, 5, 5), max_side=2),
@@ -170,11 +203,17 @@ def seeds(name):
             codec.to_bytes(),
             frames.to_bytes(),
             scales.to_bytes(),
+            ENGINE.run(Job("tokenize", rich, model="scales")).value.to_bytes(),
             *arrays,
         ],
         "manifest": [
             json.dumps(m).encode()
-            for m in (first, in_sections(first) | {"format": 2, "prior": None})
+            for m in (
+                first,
+                in_sections(first) | {"format": 2, "prior": None},
+                pyramid,
+                pyramid | {"tokenizer": ladder},
+            )
         ],
         "wire": [
             messages.wrap(bsq_pb2.Call, job.operation, messages.job_to_request(job)) for job in jobs

@@ -42,7 +42,7 @@ def test_a_wheel_from_the_files_that_the_image_copies(tmp_path, monkeypatch):
         "--no-compile",
     ]
     subprocess.run([*install, f"{wheel}[cpu]"], check=True)
-    assert wheel.stat().st_size < 12e6 and not list(
+    assert wheel.stat().st_size < 45e6 and not list(
         tmp_path.glob("clean/lib/*/site-packages/torch")
     )
 

@@ -38,7 +38,8 @@ def assert_opens_whole(client, path):
     tokens, stored = bsq.Tokens.load(path.with_suffix(".npz")), container.read(path.read_bytes())
     assert client.decompress_tokens(path) == tokens and container.write(stored) == path.read_bytes()
     again = container.read(client.compress_tokens(tokens))
-    assert again.of_type(ChunkType.LEARNED) == stored.of_type(ChunkType.LEARNED)
+    for type in (ChunkType.LEARNED, ChunkType.SCALE):
+        assert again.of_type(type) == stored.of_type(type)
     image, expected = client.decompress(path), Image.open(path.with_suffix(".png"))
     assert image.mode == expected.mode and psnr(image, expected) > 55
     if image.mode.endswith("A"):

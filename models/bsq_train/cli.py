@@ -161,8 +161,8 @@ def _add_generator(commands: Any) -> None:
         ("--minutes", float, 10, "of training, in all"),
         ("--window", int, None, "train on crops of this many tokens a side; default: up to 32"),
         ("--width", int, 128, "of the transformer"),
-        ("--depth", int, 6, "of the transformer"),
-        ("--batch", int, None, "pictures in a step, for each process; default: 3,072 tokens"),
+        ("--depth", int, 4, "of the transformer"),
+        ("--batch", int, None, "pictures in a step, for each process; default: 2,048 tokens"),
         ("--learning-rate", float, 0.004, "at its highest"),
     )
     sample = _command(commands, "sample", "generator.sample", "make pictures", "a folder for PNGs")

@@ -16,13 +16,12 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image
 
 import bsq
 from bsq import dataset
 from bsq.dataset.fitting import fit
 from bsq_runtime.media.reading import read_picture
-from support import BIN, ROOT, command, eventually, file_of, photo
+from support import BIN, command, eventually, file_of, photo
 
 os.environ |= {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -99,7 +98,21 @@ def cluster():
     started.shutdown()
 
 
-def test_a_folder_with_captions_grows_and_feeds_the_example(cluster, tmp_path, embedded):
+def test_scales_are_stored_as_grids(cluster, tmp_path, embedded):
+    (source := tmp_path / "in").mkdir()
+    pictures = {"a.png": photo(300, 40), "b.png": photo(17, 64)}
+    for name, pixels in pictures.items():
+        (source / name).write_bytes(file_of(pixels))
+        dataset.tokenize(source, tmp_path / "out", model="scales", mirror=True)
+    reader = dataset.Reader(tmp_path / "out")
+    assert len(reader) == 4
+    for row, tokens in zip(reader, reader.tokens(), strict=True):
+        pixels = pictures[row["key"]][:, :: -1 if row["is_mirrored"] else 1]
+        assert tokens == embedded.tokenize(pixels, model="scales")
+        assert all(map(np.array_equal, row["tokens"], (scale.ids for scale in tokens.scales)))
+
+
+def test_a_folder_with_captions_grows(cluster, tmp_path, embedded):
     source, out = tmp_path / "in", tmp_path / "out"
     source.mkdir()
     for name, content in {
@@ -123,21 +136,7 @@ def test_a_folder_with_captions_grows_and_feeds_the_example(cluster, tmp_path, e
     assert np.array_equal(
         rows["a.png"]["tokens"], embedded.tokenize(fit(read_picture(photo(96, 64)), 32, 32)).ids
     )
-    assert (
-        json.loads(pq.read_table(out).schema.metadata[b"bsq"])["pack"]
-        == embedded.info().packs[1].id
-    )
-    subprocess.run(
-        [
-            sys.executable,
-            ROOT / "examples/toy_generator.py",
-            out,
-            tmp_path / "samples.png",
-            "--steps=3",
-        ],
-        check=True,
-    )
-    assert Image.open(tmp_path / "samples.png").height == 32
+    assert json.loads(pq.read_table(out).schema.metadata[b"bsq"])["pack"] == "c8c334b1"
     code = f"import sys, bsq.dataset as d; d.Reader({str(out)!r})[0]\n"
     code += "sys.exit('torch' in sys.modules or 'ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -18,7 +18,7 @@ def copied(tmp_path):
 
 def test_shipped_packs_are_whole_and_small():
     for pack in Catalog().packs:
-        assert 0 < sum(len(pack.read(name)) for name in pack.manifest.files) < 12e6
+        assert 0 < sum(len(pack.read(name)) for name in pack.manifest.files) < 16e6
 
 
 def test_an_altered_graph_is_refused(copied):

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+import bsq
 from bsq import InvalidArgument, Tokens
 
 
@@ -53,3 +54,21 @@ def test_numpy_alone_reads_a_token_file():
         [9, 8],
         "a" * 16,
     )
+
+
+@given(st.integers(1, 64), st.data())
+def test_ids_split_into_small_ones_and_back(bits, data):
+    count, number = data.draw(st.integers(1, bits)), data.draw(st.integers(0, 2**bits - 1))
+    tokens = bsq.Tokens.from_ids(np.full((2, 3), number, np.uint64), bits)
+    parts = tokens.split(count)
+    widths = [bits // count + (index < bits % count) for index in range(count)]
+    assert parts.shape == (2, 3, count) and bsq.Tokens.from_split(parts, bits) == tokens
+    assert sum(int(p) << sum(widths[:i]) for i, p in enumerate(parts[0, 0])) == number
+
+
+def test_parts_that_do_not_fit_are_refused():
+    with pytest.raises(bsq.InvalidArgument, match="0 to 511"):
+        bsq.Tokens.from_split([[[512, 0]]], 18)
+    for count in (0, 19, 1.5):
+        with pytest.raises(bsq.InvalidArgument, match="1 to 18 parts"):
+            bsq.Tokens.from_ids([[1]], 18).split(count)

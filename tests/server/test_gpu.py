@@ -35,7 +35,7 @@ class Gated(Sessions):
         self.sizes, self.open = [], threading.Event()
 
     def run(self, pack, graph, inputs):
-        self.sizes.append(len(inputs.get("pixels", inputs.get("values"))))
+        self.sizes.append(len(next(array for array in inputs.values() if array.ndim == 4)))
         self.open.wait()
         return super().run(pack, graph, inputs)
 

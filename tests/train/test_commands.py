@@ -77,6 +77,13 @@ def test_a_new_tokenizer_of_any_length():
     assert psnr(client.detokenize(tokens), photo()) > 18
 
 
+def test_a_new_vit():
+    train("fit images -o vit --backbone vit --minutes 0.05 --batch 2")
+    client = bsq.Client(model="vit", device="cpu")
+    tokens = client.decompress_tokens(client.compress(photo()))
+    assert tokens.bits.shape == (15, 20, 18) and psnr(client.detokenize(tokens), photo()) > 12
+
+
 def test_eval(tmp_path):
     report = train("eval images -o out --no-lpips")
     assert all(
@@ -92,9 +99,9 @@ def test_eval(tmp_path):
 
 def test_compare():
     report = train("compare images -o out --epochs 1 --largest-dim 9")
-    assert all(f"| {name}" in report for name in ("BSQ", "LFQ", "FSQ", "VQ", "9 |")) and Image.open(
-        "out/compare.png"
-    )
+    assert all(
+        f"| {name}" in report for name in ("BSQ", "LFQ", "FSQ", "VQ", "Leech", "9 |")
+    ) and Image.open("out/compare.png")
 
 
 def test_bd_rate():

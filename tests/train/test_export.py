@@ -16,6 +16,7 @@ from bsq_train.models.weights import build, deepen, load_model, save_model
 from bsq_train.priors.exact import ExactDense
 from bsq_train.priors.network import Dense
 from bsq_train.training.data import as_images, as_pixels
+from bsq_train.training.trainer import Recipe, Trainer
 from runtime.integer_prior import assert_predicts_as_integers_do
 from support import GOLDEN, photo, psnr
 
@@ -68,7 +69,7 @@ def test_a_pack_matches_its_torch_model(config, tmp_path):
         Pack(tmp_path / "pack"),
         example_inputs(graphs, 7, 5),
     )  # not the shape that was traced
-    for name, graph in (graphs.tokenizer() | graphs.of_the_prior()).items():
+    for name, graph in (graphs.model.graphs() | graphs.of_the_prior()).items():
         inputs = {key: known[key] for key in graph.inputs}
         actual = Sessions().run(pack, name, {key: tensor.numpy() for key, tensor in inputs.items()})
         for key, expected in zip(graph.outputs, graph.function(*inputs.values()), strict=True):
@@ -140,6 +141,34 @@ def test_released_weights_can_be_trained_further(source):
     code = torch.nn.functional.pad(code, (0, 0, 0, 0, 0, sum(model.config.groups) - code.shape[1]))
     drawn = as_pixels(model.reconstruct(code, level))[0, : tokens.size[1], : tokens.size[0]]
     assert psnr(drawn.numpy(), Image.open(stem.with_suffix(".png"))) > 50
+
+
+def test_new_scales_learn_and_their_prior_is_exact_in_its_graphs(tmp_path):
+    torch.manual_seed(0)
+    model = build(
+        Config(16, [8, 8], [1, 1], [1, 1], 16, [8, 8], [16], 0, "scales", {"factors": [4, 2, 1]})
+    )
+    model.initialise(images := as_images(TILES))
+    trainer, level = (
+        Trainer(model, Recipe(batch=2), tmp_path, torch.device("cpu"), {}),
+        torch.ones(2),
+    )
+    for spent in np.linspace(0, 1, 30):
+        assert np.isfinite(trainer.step(TILES, spent))
+    assert "dB" in trainer.validate(TILES) and model.prior.head[0].weight.any()
+    graphs = export(model, TILES[:, :128, :128], tmp_path / "pack", {})
+    client, code = bsq.Client(model=tmp_path / "pack", device="cpu"), model.quantize(images, level)
+    data = client.compress(TILES[0].numpy())
+    assert psnr(client.decompress(data), TILES[0]) > 18
+    assert 0.9 < 8 * container.read(data).token_bytes() / graphs.model.bits(code, level)[0] < 1.03
+    known = example_inputs(graphs, 7, 5)
+    for name, graph in graphs.of_the_prior().items():
+        inputs = {key: known[key].detach() for key in graph.inputs}
+        known |= zip(graph.outputs, graph.function(*inputs.values()), strict=True)
+        made = Sessions().run(
+            Pack(tmp_path / "pack"), name, {k: v.numpy() for k, v in inputs.items()}
+        )
+        assert all(np.array_equal(made[key], known[key].detach()) for key in graph.outputs)
 
 
 def test_a_prior_with_a_unit_that_has_drifted_still_exports(tmp_path):

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 import vector_quantize_pytorch as peer
@@ -11,6 +12,7 @@ from bsq_train.quantizers import (
     FSQ,
     LFQ,
     VQ,
+    Leech,
     ResidualBSQ,
 )
 from bsq_train.quantizers.entropies import enumerated_entropies, factorized_entropies
@@ -33,6 +35,7 @@ ALL = [
     lambda: LFQ(6, entropy_weight=0.1),
     lambda: FSQ([8, 5, 2, 3]),
     lambda: VQ(5, 32).eval(),
+    Leech,
 ]
 
 
@@ -128,3 +131,25 @@ def test_vq_finds_clusters_and_agrees_with_vector_quantize_pytorch():
     assert (out.codes - z).norm(dim=-1).max() < 0.1
     theirs.codebook, z = ours.codebook, 5 * gaussian(1, 99, 3)
     torch.testing.assert_close(ours.eval()(z).codes, theirs(z)[0], atol=0.05, rtol=0)
+
+
+def test_the_leech_codes_are_the_lattices_shortest_vectors():
+    codes = Leech().codebook
+    whole = (codes * 32**0.5).round()
+    assert (
+        codes.shape == (196_560, 24)
+        and len(np.unique(whole.numpy().astype(np.int8).view("V24"))) == 196_560
+    )
+    torch.testing.assert_close(codes.norm(dim=1), torch.ones(196_560))
+    for code in whole[::4001]:  # at 180, 120, 104.5, 90, 75.5, 60 and 0 degrees
+        products, counts = (whole @ code).unique(return_counts=True)
+        assert products.tolist() == [-32, -16, -8, 0, 8, 16, 32]
+        assert counts.tolist() == [1, 4600, 47104, 93150, 47104, 4600, 1]
+
+
+def test_the_leech_quantizer_finds_what_a_full_search_would():
+    quantizer, some = Leech(), torch.arange(0, 196_560, 97)
+    z = torch.cat([gaussian(200, 24), gaussian(100, 24, seed=1) ** 3, torch.zeros(1, 24)])
+    best = (z @ quantizer.codebook.T).amax(1)
+    torch.testing.assert_close((quantizer(z).codes * z).sum(1), best)
+    assert torch.equal(quantizer(quantizer.codes_of(some)).indices, some)

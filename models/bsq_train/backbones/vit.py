@@ -36,8 +36,12 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         asked = self.ask(self.attention_norm(x)).reshape(*x.shape[:2], -1, self.head_width)
-        query, key, value = asked.transpose(1, 2).split(self.heads, 1)
-        heard = F.scaled_dot_product_attention(query, key, value, bias)
+        with torch.autocast("cpu", enabled=False):  # a CPU's bf16 attention is slower than fp32
+            asked = asked.to(self.ask.weight.dtype) if asked.is_cpu else asked
+            query, key, value = asked.transpose(1, 2).split(self.heads, 1)
+            heard = F.scaled_dot_product_attention(
+                query, key, value, None if bias is None else bias.to(query.dtype)
+            )
         x = x + self.answer(heard.transpose(1, 2).flatten(2))
         return x + self.narrow(F.gelu(self.widen(self.mlp_norm(x))))
 

@@ -27,7 +27,7 @@ from bsq_train.training.soap import Soap
 from bsq_train.training.trainer import fast_dtype
 
 CHECKPOINT, WARM_UP_STEPS, UNLABELLED = "checkpoint.pt", 50, 0.1
-TOKENS_IN_BATCH, SAVE_EVERY, SHEETS = 3072, 30, 5
+TOKENS_IN_BATCH, SAVE_EVERY, SHEETS = 2048, 30, 5
 
 
 class Run:

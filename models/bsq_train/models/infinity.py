@@ -65,7 +65,9 @@ class Infinity(Pyramid):
         if latent is not None:
             down, across = (_averaging(given.shape[n], total.shape[n], total) for n in (2, 3))
             left = down @ (latent - total.detach()) @ across.T
-            signs = torch.where(given == 0, sign_through(F.normalize(left.float(), dim=1)), given)
+            signs = torch.where(
+                given == 0, sign_through(F.normalize(left.to(total.dtype), dim=1)), given
+            )
         part = F.interpolate(signs * self.length**-0.5, total.shape[2:], mode="bilinear")
         return signs, total + part
 

@@ -48,7 +48,7 @@ class Pyramid(Model[list[Tensor]]):
 
     def climb(self, images: Tensor, noise: Tensor | None) -> tuple[list[Tensor], list[Tensor]]:
         """The code, and the total after each scale."""
-        latent = self.encode(fold(images, self.patches[0])).float()
+        latent = self.encode(fold(images, self.patches[0])).to(images.dtype)
         code, totals = [], [torch.zeros_like(latent)]
         for index, grid in enumerate(self.schedule.grids((latent.shape[2], latent.shape[3]))):
             undecided = latent.new_zeros(len(latent), self.length, *grid)

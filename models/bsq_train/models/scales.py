@@ -16,7 +16,7 @@ SPAN = 82  # a tile of 64 cells, and the decoder's halo
 
 def scales_config() -> Config:
     details = {"factors": [16, 8, 4, 2, 1, 1]}
-    return Config(192, [128, 192], [3, 3], [6, 5], 192, [16] * 4, [64], 0, "scales", details)
+    return Config(192, [128, 192], [2, 1], [6, 5], 192, [16] * 4, [64], 0, "scales", details)
 
 
 class Scales(Pyramid):

@@ -61,9 +61,9 @@ class Tokenizer(Plain):
             if parts:
                 undo = -self.up[index - 1].get_parameter("weight")  # so that it is a fusable sum
                 left = left + F.conv2d(self.quantizer.signs(parts[-1]), undo, padding=1)
-            parts.append(jittered(down(left).float().tanh(), noise))
+            parts.append(jittered(down(left).to(patches.dtype).tanh(), noise))
         return torch.cat(parts, 1)
 
     def decode(self, code: Tensor, level: Tensor, octets: bool = False) -> Tensor:
         kernel = torch.cat([up.get_parameter("weight") for up in self.up], 1)
-        return self.decoder(F.conv2d(code, kernel, padding=1).float(), level, octets)
+        return self.decoder(F.conv2d(code, kernel, padding=1).to(code.dtype), level, octets)

@@ -63,12 +63,12 @@ class VitTokenizer(Plain):
 
     def encode(self, patches: Tensor, noise: Tensor | None = None, frames: Any = 1) -> Tensor:
         z = self._in_windows(self.encoder, patches * self.contrast + self.grey, frames)
-        point = F.normalize(z.float(), dim=1)
+        point = F.normalize(z.to(patches.dtype), dim=1)
         return point if noise is None else jittered((point * self.config.dim**0.5).tanh(), noise)
 
     def decode(self, code: Tensor, level: Tensor, octets: bool = False, frames: Any = 1) -> Tensor:
         drawn = self._in_windows(self.decoder, code * self.config.details["sign"], frames)
-        patches = (drawn.float() - self.grey) / self.contrast
+        patches = (drawn.to(code.dtype) - self.grey) / self.contrast
         return patches * 255 + 128 if octets else patches
 
     def graphs(self) -> dict[str, Graph]:

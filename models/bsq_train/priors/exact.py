@@ -83,9 +83,8 @@ def make_exact(prior: Prior, exercise: Callable[[], object]) -> dict[str, int]:
     peaks = dict.fromkeys(layers.values(), 1.0)
 
     def watch(layer: Dense | Carry, inputs: tuple[Tensor, ...]) -> None:
-        peaks[layer] = max(
-            peaks[layer], float((inputs[0] if layer.relu else inputs[0].abs()).max())
-        )
+        if (x := inputs[0]).numel():  # on a tiny grid some passes are empty
+            peaks[layer] = max(peaks[layer], float((x if layer.relu else x.abs()).max()))
 
     for layer in layers.values():
         layer.register_forward_pre_hook(watch)

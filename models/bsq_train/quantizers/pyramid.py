@@ -78,7 +78,7 @@ class Scale(nn.Module):
             gain = self.gain[index](attention) + 1
             signs = given[..., GROUP * index : GROUP * (index + 1)]
             if left is not None:
-                z = (8 * down((left - part) * gain)).float().tanh()
+                z = (8 * down((left - part) * gain)).to(total.dtype).tanh()
                 signs = torch.where(signs == 0, sign_through(jittered(z, noise)), signs)
             made.append(signs)
             part = part + up(made[-1]) * gain
