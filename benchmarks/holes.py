@@ -12,7 +12,7 @@ from harness import load
 from PIL import Image
 
 from bsq_train.generator.inpainting import inpaint, smooth_fill
-from bsq_train.generator.sampling import Manner, open_sampler, random_for, sheet
+from bsq_train.generator.sampling import REPAIR_TEMPERATURE, Manner, open_sampler, random_for, sheet
 from bsq_train.training.data import as_images
 from bsq_train.training.lpips import Lpips
 
@@ -20,7 +20,9 @@ HOLE = 64
 
 if __name__ == "__main__":
     generator, photos, output = map(Path, sys.argv[1:])
-    sampler, _ = open_sampler(generator, None, Manner(), torch.device("cpu"))
+    sampler, _ = open_sampler(
+        generator, None, Manner(temperature=REPAIR_TEMPERATURE), torch.device("cpu")
+    )
     rng, lpips, scores, shown = np.random.default_rng(0), Lpips(), [], []
     mask = np.pad(np.ones((HOLE, HOLE), bool), HOLE // 2)
     for number, photo in enumerate(photo for photo in load(photos) for _ in range(4)):

@@ -183,7 +183,7 @@ def _sendable(job: Job) -> tuple[Job, list[str]]:
 def _larger_message(job: Job, request: int) -> int:
     """Roughly the bytes of the request, or of the answer where that is larger."""
     if job.operation == "detokenize":
-        return 11 * job.source.values.size
+        return 3 * math.prod(job.source.size) if job.source.size else 12 * job.source.values.size
     if job.operation.startswith("decompress"):
         return max(request, 4 * math.prod(read_header(job.source).size))
     return request

@@ -174,7 +174,7 @@ def _add_generator(commands: Any) -> None:
             ("--seed", int, 0, "the same seed gives the same pictures"),
             ("--steps", int, 16, "for each scale"),
             ("--guidance", float, 1.0, "higher is truer to the label, and less varied"),
-            ("--temperature", float, 0.9, "lower is cleaner, and less varied"),
+            ("--temperature", float, None, "lower is cleaner; default: 0.9, or 0.7 to inpaint"),
         )
     for command in (fit, sample, evaluate):
         command.add_argument(

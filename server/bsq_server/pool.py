@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from bsq_proto.v1 import messages
 from bsq_proto.v1.messages import Order
-from bsq_proto.v1.payloads import RawPixels
+from bsq_proto.v1.payloads import RawGrid, RawPixels
 from bsq_runtime.errors import BadImage, Unavailable
 from bsq_runtime.formats.container import read_header
 from bsq_runtime.jobs import Progress
 from bsq_runtime.limits import MAX_PIXELS
 from bsq_runtime.options import Options
-from bsq_runtime.packs.catalog import Catalog
+from bsq_runtime.packs.catalog import CODEC, SHIPPED, TOKENS, Catalog
 from bsq_server.batcher import Batcher
 from bsq_server.headers import pixels_at_a_glance
 from bsq_server.lane import Lane
@@ -58,8 +58,7 @@ class Pool:
         if isinstance(payload, RawPixels):
             return math.prod(payload.size)
         if isinstance(payload, list):
-            stride = 8 if payload[0].labels["stages"] == 1 else 16
-            return min(sum(math.prod(grid.shape[:-1]) for grid in payload) * stride**2, MAX_PIXELS)
+            return min(self._pixels_of_tokens(payload), MAX_PIXELS)
         if order.operation.startswith("decompress"):
             return math.prod(read_header(payload).size)
         if pixels := pixels_at_a_glance(payload):
@@ -73,10 +72,21 @@ class Pool:
                 raise
             return min(len(payload), MAX_PIXELS)
 
+    def _pixels_of_tokens(self, scales: list[RawGrid]) -> int:
+        """A few coarse tokens may stand for a large picture."""
+        *frames, _, _, channels = scales[-1].shape
+        grids = [(scale.shape[-3], scale.shape[-2]) for scale in scales]
+        able = (pack for pack in self.catalog.packs if channels in pack.manifest.channels)
+        sizes = (scales[-1].labels["size"] or pack.filled_by(grids) for pack in able)
+        return math.prod(frames) * max(map(math.prod, sizes), default=0)
+
     def warm_up(self) -> None:
-        """Load every graph in every worker, by taking a small image there and back."""
+        """Load the default packs and the operator's in every worker, by a small image's round trip."""
+        packs = [
+            p for p in self.catalog.packs if p.name in (CODEC, TOKENS) or p.folder.parent != SHIPPED
+        ]
         if self.gpu:
-            for pack in self.catalog.packs:
+            for pack in packs:
                 self.gpu.warm_up(pack)
         image = RawPixels((64, 64), "L", bytes(64 * 64), {})
 
@@ -84,7 +94,7 @@ class Pool:
             if worker in self.door.workers:
                 worker.run(Task(("weigh", b"P5 1 1 255 \0", None)))
                 return
-            for pack, wide in ((p, wide) for p in self.catalog.packs for wide in (False, True)):
+            for pack, wide in ((p, wide) for p in packs for wide in (False, True)):
                 done = worker.run(Task(("run", Order("compress", image, Options(pack.id)))), wide)
                 data = messages.message_type("compress", "Response").FromString(done.response).data
                 worker.run(Task(("run", Order("decompress", data, Options()))), wide)

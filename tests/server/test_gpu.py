@@ -11,7 +11,7 @@ import pytest
 import bsq
 from bsq_proto.v1 import messages
 from bsq_proto.v1.messages import Order
-from bsq_proto.v1.payloads import RawPixels
+from bsq_proto.v1.payloads import RawGrid, RawPixels
 from bsq_runtime.engine import Engine
 from bsq_runtime.jobs import Job
 from bsq_runtime.networks import cuda
@@ -161,3 +161,18 @@ def test_a_gpu_agrees_with_the_cpu(embedded, tmp_path):
             assert client.info().device == "cuda"
             for target in TARGETS:
                 assert_agrees(client.compress, client.decompress, embedded, target)
+
+
+def test_scales_go_through_the_batcher_to_the_gpus_graphs(embedded, stand_in):
+    batcher = Batcher(cuda.open_gpu("cuda", Catalog().packs[0]), 1e4)
+    batcher.warm_up(Catalog().named("scales"))
+    engine, tokens = Engine(Catalog(), 1, batcher), embedded.tokenize(photo(), model="scales")
+    assert engine.run(Job("tokenize", photo(), model="scales")).value == tokens
+    assert psnr(engine.run(Job("detokenize", tokens)).value, embedded.detokenize(tokens)) > 48
+
+
+def test_a_few_coarse_tokens_weigh_as_much_as_their_picture():
+    labels = {"size": None, "stages": 1}
+    with closing(Pool(Settings(workers=1), Catalog(), None)) as pool:
+        assert pool._pixels_of_tokens([RawGrid(b"", (8, 4, 64), labels)]) == 2048 * 1024
+        assert pool._pixels_of_tokens([RawGrid(b"", (3, 8, 4, 18), labels)]) == 3 * 64 * 32

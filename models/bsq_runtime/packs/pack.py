@@ -60,6 +60,12 @@ class Pack:
         pyramid = self.manifest.pyramid
         return pyramid.schedule.grids(self.grid(size)) if pyramid else [self.grid(size)]
 
+    def filled_by(self, grids: list[Grid]) -> tuple[int, int]:
+        """The size of the largest image that has these grids."""
+        pyramid = self.manifest.pyramid
+        rows, columns = pyramid.schedule.cells(grids) if pyramid else grids[-1]
+        return columns * self.stride, rows * self.stride
+
     def setting_for(self, options: Options) -> int:
         return self.kind.setting_for(self.manifest.channels, self.info.settle(options))
 
@@ -79,9 +85,7 @@ class Pack:
                 f"pack {self.name} has no tokens of {tokens.bits_per_token} bits with these stages and setting"
             )
         grids = [(scale.shape[-2], scale.shape[-1]) for scale in tokens.scales]
-        pyramid = self.manifest.pyramid
-        rows, columns = pyramid.schedule.cells(grids) if pyramid else grids[0]
-        size = tokens.size or (columns * self.stride, rows * self.stride)
+        size = tokens.size or self.filled_by(grids)
         if (expected := self.grids(size))[: len(grids)] != grids:
             wanted, found = (" + ".join(map(str, each)) for each in (expected, grids))
             raise InvalidArgument(

@@ -15,7 +15,7 @@ from bsq_train.generator.sampling import Manner, open_sampler
 def run(arguments: argparse.Namespace, device: torch.device) -> None:
     if arguments.count < 2:
         raise InvalidArgument("-n must be at least 2")
-    manner = Manner(arguments.steps, arguments.guidance, arguments.temperature)
+    manner = Manner.asked(arguments)
     sampler, sources = open_sampler(arguments.generator, arguments.model, manner, device)
     design, client = sampler.network.design, sampler.client
     reader = open_dataset(arguments.dataset or sources["dataset"], client, design.tokenizer)

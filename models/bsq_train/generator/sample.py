@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
     count = (1 if arguments.inpaint else 16) if arguments.count is None else arguments.count
     if not 1 <= count <= 10**6:
         raise InvalidArgument("-n must be from 1 to 1,000,000")
-    manner = Manner(arguments.steps, arguments.guidance, arguments.temperature)
+    manner = Manner.asked(arguments, bool(arguments.inpaint))
     sampler, _ = open_sampler(arguments.generator, arguments.model, manner, device)
     label = sampler.network.no_label
     if arguments.label is not None:

@@ -1,5 +1,6 @@
 """Parallel decoding: each step reveals many groups of bits at once."""
 
+import argparse
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from bsq_train.generator.masking import reveal_times
 from bsq_train.generator.network import Network, in_order
 
 TOKENS_AT_ONCE = 4096
+REPAIR_TEMPERATURE = 0.7  # a hole should hold nothing surprising
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,12 @@ class Manner:
             raise InvalidArgument(
                 "--steps must be 1 to 4096, --guidance not negative, and --temperature positive"
             )
+
+    @classmethod
+    def asked(cls, arguments: argparse.Namespace, inpaints: bool = False) -> "Manner":
+        usual = REPAIR_TEMPERATURE if inpaints else cls.temperature
+        temperature = usual if arguments.temperature is None else arguments.temperature
+        return cls(arguments.steps, arguments.guidance, temperature)
 
 
 @dataclass
