@@ -179,6 +179,7 @@ def test_errors_are_the_same_embedded_and_remote(embedded, remote, kind, mistake
 def test_info(client, embedded):
     assert client.info() == embedded.info()
     assert {pack.name: pack.bits_per_token for pack in client.info().packs} == {
+        "scales": (64,),
         "codec": (),
         "tokens": (18, 36),
     }

@@ -53,15 +53,16 @@ class Outcome(NamedTuple):
 class Autoencoder(nn.Module):
     """28x28 to a 7x7 grid and back. A quantizer takes as many of its channels as it needs."""
 
-    def __init__(self, colours: int) -> None:
+    def __init__(self, colours: int, width: int) -> None:
         super().__init__()
+        self.width = width
         self.encoder = nn.Sequential(
             *(nn.Conv2d(colours, 32, 4, 2, 1), nn.ReLU(), nn.Conv2d(32, 64, 4, 2, 1), nn.ReLU()),
-            *(nn.Conv2d(64, 64, 3, 1, 1), nn.ReLU(), nn.Conv2d(64, WIDEST, 1)),
+            *(nn.Conv2d(64, 64, 3, 1, 1), nn.ReLU(), nn.Conv2d(64, width, 1)),
         )
         self.decoder = nn.Sequential(
             *(
-                nn.Conv2d(WIDEST, 64, 3, 1, 1),
+                nn.Conv2d(width, 64, 3, 1, 1),
                 nn.ReLU(),
                 nn.ConvTranspose2d(64, 32, 4, 2, 1),
                 nn.ReLU(),
@@ -75,7 +76,7 @@ class Autoencoder(nn.Module):
             z = F.normalize(z, dim=-1)
         out = quantizer(z)
         return (
-            self.decoder(F.pad(out.codes, (0, WIDEST - quantizer.dim)).permute(0, 3, 1, 2)),
+            self.decoder(F.pad(out.codes, (0, self.width - quantizer.dim)).permute(0, 3, 1, 2)),
             z,
             out,
         )
@@ -100,9 +101,12 @@ def _load(path: Path) -> tuple[Tensor, Tensor]:
     ) / 255
 
 
-def _train(start: Autoencoder, name: str, train: Tensor, test: Tensor, epochs: int) -> Outcome:
+def _train(
+    starts: list[Autoencoder], name: str, train: Tensor, test: Tensor, epochs: int
+) -> Outcome:
     torch.manual_seed(0)
-    model, quantizer = copy.deepcopy(start), BOTTLENECKS[name]().to(train.device)
+    quantizer = BOTTLENECKS[name]().to(train.device)
+    model = copy.deepcopy(next(start for start in starts if start.width >= quantizer.dim))
     optimizer, errors = torch.optim.Adam(model.parameters(), 1e-3), []
     order = torch.Generator().manual_seed(0)
     for _ in trange(max(1, epochs), desc=name, disable=None):
@@ -177,8 +181,8 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
     torch.manual_seed(0)
     train, test = (images.to(device) for images in _load(arguments.data))
     arguments.output.mkdir(parents=True, exist_ok=True)
-    start = Autoencoder(train.shape[1]).to(device)
-    outcomes = {name: _train(start, name, train, test, arguments.epochs) for name in BOTTLENECKS}
+    starts = [Autoencoder(train.shape[1], width).to(device) for width in (BITS, WIDEST)]
+    outcomes = {name: _train(starts, name, train, test, arguments.epochs) for name in BOTTLENECKS}
     rows = (
         (
             name,

@@ -48,9 +48,8 @@ def design_for(
         grids = [list(grid.shape) for grid in ids]
     else:
         grids = [[min(side, window or LARGEST_WINDOW) for side in ids.shape]]
-        size = [
-            min(s, n * reader.settings["stride"]) for s, n in zip(size, grids[0][::-1], strict=True)
-        ]  # type: ignore[assignment]
+        stride, ((down, across),) = reader.settings["stride"], grids
+        size = (min(size[0], across * stride), min(size[1], down * stride))
     labels = [str(value) for value in reader.values_of(column)] if column else []
     if column and not labels:
         columns = ", ".join(name for name in rows[0] if name != "tokens")

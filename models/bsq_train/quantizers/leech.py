@@ -1,15 +1,17 @@
 """Spherical Leech quantization (Zhao et al., 2025)."""
 
-from functools import cache
+from functools import cache, reduce
 from itertools import combinations
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bsq_train.quantizers.codes import Quantized, unpack_signs, widened
+from bsq_train.quantizers.codes import Quantized, pack_bits, unpack_signs, widened
 
 DIM, SIZE, NORM = 24, 196_560, 32**0.5
-ROWS_AT_ONCE = 128  # so that its tables stay in the cache
+FOURS = 1104  # codes of the first shape
+ROWS_ON_A_CPU = 128  # so that its tables stay in the cache
 
 
 @cache
@@ -41,20 +43,33 @@ def shortest_vectors() -> Tensor:
 class Leech(nn.Module):
     """The nearest of the Leech lattice's 196,560 shortest vectors, on the unit sphere in 24 dimensions.
 
-    No two are closer than 60 degrees, where two of BSQ's 2 ** 18 codes are 27 apart.
+    No two are closer than 60 degrees, where two of BSQ's 2 ** 18 codes are 27 apart. The search finds
+    the best of each shape without listing the codes, and then the best of the three.
     """
 
     codebook: Tensor
+    signs: Tensor  # of each Golay word
+    halves: Tensor  # (2, words): which of each twelve signs are positive, as a number
+    octads: Tensor  # the words of weight 8
+    places: Tensor  # of their ones
 
     def __init__(self) -> None:
         super().__init__()
-        self.dim = DIM
-        self.register_buffer("codebook", shortest_vectors() / NORM, persistent=False)
+        self.dim, words = DIM, golay_words()
+        octads = words[words.sum(1) == 8]
+        for name, table in {
+            "codebook": shortest_vectors() / NORM,
+            "signs": 1 - 2 * words,
+            "halves": pack_bits(words.view(-1, 2, 12) == 0).T.contiguous(),
+            "octads": octads,
+            "places": octads.nonzero()[:, 1].view(-1, 8),
+        }.items():
+            self.register_buffer(name, table, persistent=False)
 
     def forward(self, z: Tensor) -> Quantized:
-        u = nn.functional.normalize(widened(z, DIM), dim=-1)
+        u = F.normalize(widened(z, DIM), dim=-1)
         with torch.autocast(z.device.type, enabled=False):
-            parts = u.detach().reshape(-1, DIM).split(ROWS_AT_ONCE)
+            parts = u.detach().reshape(-1, DIM).split(ROWS_ON_A_CPU if z.is_cpu else 2**14)
             indices = torch.cat([self._nearest(rows) for rows in parts]).view(z.shape[:-1])
         codes = self.codes_of(indices) + (u - u.detach())
         return Quantized(codes.to(z.dtype), indices, u.new_zeros(()))
@@ -63,43 +78,42 @@ class Leech(nn.Module):
         return self.codebook[indices]
 
     def _nearest(self, u: Tensor) -> Tensor:
-        """The best of each shape, found without listing the codes, and then the best of the three."""
-        candidates = torch.stack([_best_four(u), _best_two(u), _best_three(u)], 1)
+        candidates = torch.stack([self._four(u), self._two(u), self._three(u)], 1)
         nearness = (self.codes_of(candidates) * u[:, None]).sum(2)
         return candidates.gather(1, nearness.argmax(1, keepdim=True))[:, 0]
 
+    def _four(self, u: Tensor) -> Tensor:
+        """The two largest coordinates."""
+        places = u.abs().topk(2, 1).indices.sort(1).values
+        first, second = places.T
+        pair = first * (2 * DIM - first - 1) // 2 + second - first - 1
+        return 4 * pair + pack_bits(u.gather(1, places) > 0)
 
-def _best_four(u: Tensor) -> Tensor:
-    """The two largest coordinates."""
-    places = u.abs().topk(2, 1).indices.sort(1).values
-    (first, second), signs = places.T, u.gather(1, places) > 0
-    pair = first * (2 * DIM - first - 1) // 2 + second - first - 1
-    return 4 * pair + signs[:, 0] + 2 * signs[:, 1]
+    def _two(self, u: Tensor) -> Tensor:
+        """On each octad the signs of u, less the weakest if an odd number is negative."""
+        octads, sizes = self.octads.to(u), u.T.abs().contiguous()
+        weakest = reduce(torch.minimum, (sizes.index_select(0, p) for p in self.places.T))
+        odd = (octads @ (u.T <= 0).to(u) / 2).frac()
+        best = _best(torch.addcmul(octads @ sizes, weakest, odd, value=-4))
+        own = u.gather(1, self.places[best])
+        flipped = F.one_hot(own.abs().argmin(1), 8) * ((own <= 0).sum(1, keepdim=True) % 2)
+        return FOURS + 128 * best + pack_bits(((own > 0) ^ flipped.bool())[:, :7])
+
+    def _three(self, u: Tensor) -> Tensor:
+        """With each word's signs, the 3 goes to the largest coordinate that they get wrong."""
+        signs, lows = self.signs.to(u), []
+        for half, numbers in zip(u.T.contiguous().split(12), self.halves, strict=True):
+            low = torch.full_like(half[:1], torch.inf)  # for every pattern of 12 signs, by doubling
+            for pair in torch.stack([-half, half], 1):
+                low = torch.minimum(low, pair[:, None]).flatten(0, 1)
+            lows.append(low.index_select(0, numbers))
+        best = _best(torch.minimum(*lows).addmm_(signs, u.T, beta=-4))
+        return SIZE - len(signs) * DIM + DIM * best + (signs[best] * u).argmin(1)
 
 
-def _best_two(u: Tensor) -> Tensor:
-    """On each octad the signs of u, less the weakest if an odd number is negative."""
-    words = golay_words().to(u)
-    octads = words[words.sum(1) == 8]
-    places, sizes = octads.nonzero()[:, 1].view(-1, 8), u.abs()
-    weakest = sizes.T[places].amin(1).T
-    best = (sizes @ octads.T - 2 * weakest * ((u <= 0).to(u) @ octads.T % 2)).argmax(1)
-    own = u.gather(1, places[best])
-    flipped = nn.functional.one_hot(own.abs().argmin(1), 8) * ((own <= 0).sum(1, keepdim=True) % 2)
-    bits = ((own > 0) ^ flipped.bool())[:, :7]
-    return 1104 + 128 * best + (bits.long() << torch.arange(7, device=u.device)).sum(1)
-
-
-def _best_three(u: Tensor) -> Tensor:
-    """With each word's signs, the 3 goes to the largest coordinate that they get wrong."""
-    signs = 1 - 2 * golay_words().to(u)
-    halves = signs.view(-1, 2, 12) > 0
-    numbers = (halves.long() << torch.arange(12, device=u.device)).sum(2)
-    lows = []
-    for half, number in zip(u.T.split(12), numbers.T, strict=True):
-        low = torch.full_like(half[:1], torch.inf)  # for every pattern of 12 signs, by doubling
-        for coordinate in half:
-            low = torch.cat([torch.minimum(low, -coordinate), torch.minimum(low, coordinate)])
-        lows.append(low[number])
-    best = (signs @ u.T - 4 * torch.minimum(*lows)).max(0).indices
-    return SIZE - 4096 * DIM + DIM * best + (signs[best] * u).argmin(1)
+def _best(scores: Tensor) -> Tensor:
+    """`argmax(0)`, which is slow on a CPU, in two rounds that are mostly `amax`."""
+    groups = scores.unflatten(0, (-1, 64 if len(scores) % 64 == 0 else 23))
+    group = groups.amax(1).argmax(0)
+    inside = groups[group, :, torch.arange(len(group), device=scores.device)].argmax(1)
+    return group * groups.shape[1] + inside
