@@ -146,6 +146,8 @@ class Trainer:
                     bar.write(
                         f"{self.seconds / 60:.1f} min, step {self.optimizer.steps}: {self.validate(held_out)}"
                     )
+                    paused = time.monotonic() - began - self.seconds  # which is not training
+                    began, report_every = began + paused, max(report_every, 15 * paused)
 
     def step(self, tiles: Tensor, spent: float) -> float:
         large, prior_only = spent >= LARGE_CROPS_FROM, spent >= PRIOR_ONLY_FROM
@@ -177,10 +179,10 @@ class Trainer:
 
     @torch.no_grad()
     def validate(self, tiles: Tensor) -> str:
-        """Estimated rate and PSNR at three levels. Draws originals above their decoded twins."""
+        """Estimated rate and PSNR at up to three levels. Draws originals above their decoded twins."""
         images, rows, results = as_images(tiles), [tiles], {}
         levels, _ = self.model.settings()
-        for value in levels[[0, len(levels) // 2, -1]].tolist():
+        for value in levels[[0, len(levels) // 2, -1]].unique().tolist():
             level = torch.full((len(tiles),), value, device=self.device)
             code = self.model.quantize(images, level)
             pixels = as_pixels(self.model.reconstruct(code, level))
