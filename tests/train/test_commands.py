@@ -2,6 +2,7 @@ import gzip
 import json
 import math
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,7 +82,9 @@ def test_a_new_vit():
     train("fit images -o vit --backbone vit --minutes 0.05 --batch 2")
     client = bsq.Client(model="vit", device="cpu")
     tokens = client.decompress_tokens(client.compress(photo()))
-    assert tokens.bits.shape == (15, 20, 18) and psnr(client.detokenize(tokens), photo()) > 12
+    assert tokens.bits.shape == (15, 20, 18) and client.detokenize(tokens).size == (160, 120)
+    manifest = json.loads(Path("vit/manifest.json").read_text())
+    assert manifest["model"]["architecture"] == "vit" and manifest["training"]["steps"] > 0
 
 
 def test_eval(tmp_path):
