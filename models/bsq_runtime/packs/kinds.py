@@ -17,7 +17,7 @@ class Kind(ABC):
     name: str
     stages: range  # sign bits that a channel may have
     target: str  # the option that picks a setting
-    unnamed: str  # the pack that its tokens belong to when they name no tokenizer
+    unnamed: str  # the id of the pack that its tokens belong to when they name no tokenizer
 
     @abstractmethod
     def lengths(self, channels: Sequence[int]) -> tuple[int, ...]:
@@ -102,7 +102,7 @@ class Residual(Kind):
 class Scales(Plain):
     """Several grids of plain tokens, coarse to fine."""
 
-    name, unnamed = "scales", "scales"
+    name, unnamed = "scales", "164a435f"
 
 
 PLAIN, RESIDUAL, SCALES = Plain(), Residual(), Scales()
