@@ -140,6 +140,12 @@ class Options:
         POSITIVE, "--psnr DB", "the smallest file that reaches this PSNR", target=True, compress=7
     )
     lossless: bool = _option(SWITCH, "--lossless", "keep the exact pixels", True, compress=10)
+    effort: int | None = _option(
+        whole(1, 9),
+        "--effort 1..9",
+        "spend more time on a smaller file (default: 1)",
+        compress=12,
+    )
     strip: bool = _option(SWITCH, "--strip", "drop EXIF, XMP, IPTC, comments and text", compress=8)
     frame: int | None = _option(
         whole(0, 2**31), "--frame N", "which frame or page, from 0", tokenize=4, compress=9

@@ -52,10 +52,12 @@ def _is_complete(contents: Contents) -> bool:
     if alphas and not (header.mode.endswith("A") and drawn and max(alphas) < header.tile_count):
         return False
     used, count = {type for type in numbers if numbers[type]}, len(contents.chunks) - len(alphas)
+    if header.layout == Layout.PICTURE:  # each tile is of one type or the other
+        tiles = numbers[ChunkType.LEARNED] | numbers[ChunkType.LOSSLESS]
+        whole = count == header.tile_count and tiles == set(range(count))
+        return whole and alphas <= numbers[ChunkType.LEARNED]
     if len(used) != 1 or numbers[type := used.pop()] != set(range(count)):
         return False
-    if header.layout == Layout.PICTURE:
-        return type in (ChunkType.LEARNED, ChunkType.LOSSLESS) and count == header.tile_count
     if header.layout == Layout.FRAMES:
         return type == ChunkType.FRAME and count % header.tile_count == 0
     return type == ChunkType.SCALE  # only its pack knows how many tiles each scale has

@@ -107,9 +107,10 @@ class DetokenizeResponse(_message.Message):
     def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ...) -> None: ...
 
 class CompressRequest(_message.Message):
-    __slots__ = ("image", "model", "strip", "frame", "measure", "quality", "bits_per_token", "size", "bpp", "psnr", "lossless")
+    __slots__ = ("image", "model", "effort", "strip", "frame", "measure", "quality", "bits_per_token", "size", "bpp", "psnr", "lossless")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    EFFORT_FIELD_NUMBER: _ClassVar[int]
     STRIP_FIELD_NUMBER: _ClassVar[int]
     FRAME_FIELD_NUMBER: _ClassVar[int]
     MEASURE_FIELD_NUMBER: _ClassVar[int]
@@ -121,6 +122,7 @@ class CompressRequest(_message.Message):
     LOSSLESS_FIELD_NUMBER: _ClassVar[int]
     image: Image
     model: str
+    effort: int
     strip: bool
     frame: int
     measure: bool
@@ -130,7 +132,7 @@ class CompressRequest(_message.Message):
     bpp: float
     psnr: float
     lossless: bool
-    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., model: _Optional[str] = ..., strip: bool = ..., frame: _Optional[int] = ..., measure: bool = ..., quality: _Optional[int] = ..., bits_per_token: _Optional[int] = ..., size: _Optional[int] = ..., bpp: _Optional[float] = ..., psnr: _Optional[float] = ..., lossless: bool = ...) -> None: ...
+    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., model: _Optional[str] = ..., effort: _Optional[int] = ..., strip: bool = ..., frame: _Optional[int] = ..., measure: bool = ..., quality: _Optional[int] = ..., bits_per_token: _Optional[int] = ..., size: _Optional[int] = ..., bpp: _Optional[float] = ..., psnr: _Optional[float] = ..., lossless: bool = ...) -> None: ...
 
 class CompressResponse(_message.Message):
     __slots__ = ("data", "notes", "psnr")
