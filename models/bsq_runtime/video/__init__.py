@@ -1,0 +1,1 @@
+"""Clips: groups of frames to bytes, runs of frames to tokens, and back."""
