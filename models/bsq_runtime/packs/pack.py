@@ -24,6 +24,7 @@ class PackInfo:
     bits_per_token: tuple[int, ...]  # empty for a pack that takes a quality
     kind: str
     prior: str  # empty for a pack without one
+    frames: int = 0  # of a clip that it tokenizes together; 0 for a pack of stills
 
     def settle(self, options: Options) -> Options:
         return KINDS[self.kind].settle(self.name, self.bits_per_token, options)
