@@ -71,11 +71,13 @@ def server(*options: str) -> Iterator[tuple[str, psutil.Process]]:
     )
     try:
         assert process.stderr
-        address = next(
-            m[1] for line in process.stderr if (m := re.search(r"ready on (\S+),", line))
-        )
+        log = ""
+        while not (ready := re.search(r"ready on (\S+),", log)):
+            if not (line := process.stderr.readline()):
+                raise RuntimeError(f"the server did not start:\n{log}")
+            log += line
         threading.Thread(target=process.stderr.read, daemon=True).start()
-        yield address, psutil.Process(process.pid)
+        yield ready[1], psutil.Process(process.pid)
     finally:
         process.terminate()
         process.wait()

@@ -5,7 +5,6 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,7 +12,6 @@ import gpu
 import harness
 import numpy as np
 import onnxruntime
-import skimage.data
 import torch
 from PIL import Image
 
@@ -30,13 +28,6 @@ def tests(device: str) -> tuple[str, str]:
     if done.returncode or (device == "cuda" and "skipped" in summary):
         sys.exit(done.stdout + done.stderr)
     return "tests", summary
-
-
-def agreement(photos: list[np.ndarray], device: str) -> Iterator[tuple[str, str]]:
-    ours, theirs = bsq.Client(device=device), bsq.Client(device="cpu")
-    for bits in (18, 36):
-        differing = [ours.tokenize(p, bits).ids != theirs.tokenize(p, bits).ids for p in photos]
-        yield f"{bits}-bit ids that differ from the CPU's", f"{np.mean(differing):.3%}"
 
 
 def training(photos: list[np.ndarray], device: str, seconds: float) -> tuple[str, str]:
@@ -69,9 +60,8 @@ def main() -> None:
         bsq.Client(device=device)
     except bsq.DeviceError as error:
         sys.exit(f"prove_gpu: {error}")
-    sources = (skimage.data.astronaut, skimage.data.coffee, skimage.data.chelsea)
-    photos = [harness.mirrored(source(), 768, 512) for source in sources]
-    rows = [tests(device), *agreement(photos, device), *gpu.rows(photos, device, seconds / 6)]
+    photos = gpu.samples()
+    rows = [tests(device), *gpu.agreement(photos, device), *gpu.rows(photos, device, seconds / 6)]
     rows.append(training(photos, device, seconds))
     card = torch.cuda.get_device_name() if device == "cuda" else "no GPU"
     versions = f"onnxruntime {onnxruntime.__version__}, torch {version('torch')}"

@@ -58,7 +58,7 @@ class Batcher:
             oldest = self._arrived.wait_for(lambda: self._waiting)[0]
             alike = [tile for tile in self._waiting if tile.kind == oldest.kind]
             most = max(1, min(len(alike), int(self.budget // oldest.pixels)))
-            batch = alike[: 2 ** (most.bit_length() - 1)]  # few shapes, so cuDNN's plans are reused
+            batch = alike[: 2 ** (most.bit_length() - 1)]  # each change of shape is planned anew
             self._waiting = [tile for tile in self._waiting if tile not in batch]
         return batch
 

@@ -1,6 +1,7 @@
 """The GPU's route is tested here on the CPU as far as it can be, and on a GPU where there is one."""
 
 import asyncio
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -126,7 +127,7 @@ def test_the_gpus_graphs_agree_on_the_cpu(embedded, stand_in, target):
         embedded,
         target,
     )
-    assert {options["use_tf32"] for _, options in stand_in} == {"0"}
+    assert [options["use_tf32"] for _, options in stand_in[-2:]] == ["0", "1"]
     pack = Catalog().for_image("compress", Options(**target))
     assert [graph for graph, _ in stand_in[-2:]] == [
         pack.read("encoder.onnx"),
@@ -152,15 +153,41 @@ def test_a_forked_child_leaves_its_parents_gpu_alone(stand_in, monkeypatch):
     assert client.info().device == "cpu"
 
 
-@pytest.mark.skipif(
-    not cuda.open_gpu("auto", Catalog().packs[0]), reason="needs a GPU and onnxruntime-gpu"
-)
-def test_a_gpu_agrees_with_the_cpu(embedded, tmp_path):
-    with Server(tmp_path, "--device=cuda") as server:
-        for client in (bsq.Client(server.address), bsq.Client(device="cuda")):
-            assert client.info().device == "cuda"
-            for target in TARGETS:
-                assert_agrees(client.compress, client.decompress, embedded, target)
+@pytest.fixture(scope="module", params=["embedded", "remote"])
+def on_a_gpu(request, tmp_path_factory):
+    if not (cuda.is_installed() and shutil.which("nvidia-smi")):
+        pytest.skip("needs a GPU and onnxruntime-gpu")
+    if request.param == "embedded":
+        yield bsq.Client(device="cuda")
+    else:
+        with Server(tmp_path_factory.mktemp("gpu"), "--device=cuda", "--workers=4") as server:
+            yield bsq.Client(server.address)
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=str)
+def test_a_gpu_agrees_with_the_cpu(on_a_gpu, embedded, target):
+    assert on_a_gpu.info().device == "cuda"
+    assert_agrees(on_a_gpu.compress, on_a_gpu.decompress, embedded, target)
+
+
+def test_a_gpu_agrees_with_the_cpu_on_scales(on_a_gpu, embedded):
+    """One sign at its margin changes the finer scales, so those are compared as pictures."""
+    image = photo(512, 384)
+    ours, theirs = (client.tokenize(image, model="scales") for client in (embedded, on_a_gpu))
+    assert (ours.scales[0].values != theirs.scales[0].values).mean() < 0.01
+    drawn = embedded.detokenize(ours)
+    assert psnr(embedded.detokenize(theirs), image) == pytest.approx(psnr(drawn, image), abs=0.1)
+    assert psnr(on_a_gpu.detokenize(ours), drawn) > 48
+
+
+def test_a_gpu_gives_each_of_many_pictures_its_own_result(on_a_gpu, embedded):
+    images = [np.roll(photo(128, 128), 8 * shift, 0) for shift in range(16)]
+    tokens = list(on_a_gpu.map(on_a_gpu.tokenize, images))
+    for image, made, drawn in zip(
+        images, tokens, on_a_gpu.map(on_a_gpu.detokenize, tokens), strict=True
+    ):
+        assert (made.ids != embedded.tokenize(image).ids).mean() < 0.02
+        assert psnr(drawn, embedded.detokenize(made)) > 48
 
 
 def test_scales_go_through_the_batcher_to_the_gpus_graphs(embedded, stand_in):

@@ -15,7 +15,6 @@ from bsq_runtime.packs.pack import Pack
 DEVICES = ("auto", "cpu", "cuda")
 PROVIDER = "CUDAExecutionProvider"
 _OPTIONS = {
-    "use_tf32": "0",  # its 10-bit products would flip signs that the CPU does not
     "cudnn_conv_algo_search": "HEURISTIC",
     "arena_extend_strategy": "kSameAsRequested",
 }
@@ -26,10 +25,13 @@ class CudaSessions(Sessions):
     """Encoders run in fp32, to give the CPU's tokens, and our decoders in fp16. It never falls back."""
 
     def _load(self, pack: Pack, graph: str) -> Any:
-        data = pack.read(graph)
-        data = in_half_precision(data) if graph == "decoder.onnx" and pack.manifest.half else data
+        half = graph == "decoder.onnx" and pack.manifest.half
+        data = in_half_precision(pack.read(graph)) if half else pack.read(graph)
+        # TF32's 10-bit products would flip signs that the CPU does not. But to forbid it is to
+        # forbid convolutions all tensor cores, those for fp16 too.
+        options = _OPTIONS | {"use_tf32": "1" if half else "0"}
         session = runtime().InferenceSession(
-            data, self._options(), [(PROVIDER, _OPTIONS)], enable_fallback=0
+            data, self._options(), [(PROVIDER, options)], enable_fallback=0
         )
         session.disable_fallback()
         if PROVIDER not in session.get_providers():
