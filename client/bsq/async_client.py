@@ -2,7 +2,15 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+)
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache, partial, wraps
@@ -41,6 +49,30 @@ def _awaited(
     return twin
 
 
+def _iterated(
+    method: Callable[Concatenate[Client, P], Generator[T]],
+) -> Callable[Concatenate["AsyncClient", P], AsyncIterator[T]]:
+    @wraps(method)
+    async def twin(
+        self: "AsyncClient", /, *arguments: P.args, **options: P.kwargs
+    ) -> AsyncIterator[T]:
+        def items() -> Generator[T]:
+            yield from method(self.sync, *arguments, **options)
+
+        # One thread takes every step, so that the generator is closed only once it is at rest.
+        scope, steps = Scope(crowded=self.running > 0), items()
+        thread = ThreadPoolExecutor(1, "bsq", SCOPE.set, (scope,))
+        try:
+            while (item := await asyncio.wrap_future(thread.submit(next, steps, None))) is not None:
+                yield item
+        finally:
+            scope.cancel()
+            thread.submit(steps.close)
+            thread.shutdown(wait=False)
+
+    return twin
+
+
 class AsyncClient:
     """Takes `Client`'s arguments. Up to 64 calls run at once, and later ones wait their turn."""
 
@@ -53,6 +85,11 @@ class AsyncClient:
     decompress = _awaited(Client.decompress)
     compress_tokens = _awaited(Client.compress_tokens)
     decompress_tokens = _awaited(Client.decompress_tokens)
+    compress_video = _awaited(Client.compress_video)
+    decompress_video = _iterated(Client.decompress_video)
+    tokenize_video = _awaited(Client.tokenize_video)
+    detokenize_video = _iterated(Client.detokenize_video)
+    write_video = _awaited(Client.write_video)
     verify = _awaited(Client.verify)
     info = _awaited(Client.info)
 

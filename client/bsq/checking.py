@@ -1,10 +1,13 @@
 """Whether a .bsq file is whole, and how near it is to its original."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bsq_runtime.errors import InvalidArgument
+from bsq_runtime.files import read_start
 from bsq_runtime.formats.container import read_header
 from bsq_runtime.formats.contents import Layout
+from bsq_runtime.jobs import Progress
 from bsq_runtime.media.colour import as_viewed
 from bsq_runtime.media.parts import COLOUR
 from bsq_runtime.media.picture import Picture
@@ -15,9 +18,18 @@ if TYPE_CHECKING:
     from bsq.client import Client
 
 
-def verify(client: "Client", data: bytes, original: Any, frame: int | None) -> float | None:
+def verify(
+    client: "Client", data: Any, original: Any, frame: int | None, progress: Progress | None
+) -> float | None:
+    if not isinstance(data, Path | bytes):
+        raise InvalidArgument(f"verify takes a .bsq file, not {type(data).__name__}")
+    layout = read_header(read_start(data)).layout
+    if layout == Layout.VIDEO or (layout == Layout.FRAMES and original is not None):
+        from bsq.video import checking
+
+        return checking.verify(client.call("decompress_video", progress), data, original)
     if original is None:
-        if read_header(data).layout == Layout.PICTURE:
+        if layout == Layout.PICTURE:
             client.decompress(data, max_side=64)  # every tile is decoded, and none is kept
         else:
             client.decompress_tokens(data)

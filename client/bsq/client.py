@@ -2,20 +2,24 @@
 
 import copy
 import inspect
+import io
 import os
 import threading
 import warnings
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from PIL import Image
+
 from bsq import checking
-from bsq.inputs import FileLike, ImageLike, Unreadable, as_source, taken
+from bsq.inputs import ClipLike, FileLike, ImageLike, Unreadable, as_clip_source, as_source, taken
 from bsq.settings import ClientSettings
 from bsq.watch import SCOPE, Scope, Watch
 from bsq_runtime.errors import Error, InvalidArgument, LossWarning, ServiceError
-from bsq_runtime.files import PathLike
+from bsq_runtime.files import PathLike, refuse_same, write_atomically
 from bsq_runtime.jobs import Info, Job, Progress, Result
 from bsq_runtime.networks.tiling import map_ahead
 from bsq_runtime.options import Operation, Options, declared
@@ -26,6 +30,7 @@ from bsq_runtime.tokens import Tokens
 if TYPE_CHECKING:
     from bsq.embedded import Embedded
     from bsq.remote import Remote
+    from bsq.video.calls import ClipCall
 
 F = TypeVar("F", bound=Callable[..., Any])
 _inherited: list[object] = []  # a forked child must neither use nor destroy its parent's threads
@@ -115,12 +120,105 @@ class Client:
         """The tokens in a .bsq file, exactly as they were coded."""
         return self.run("decompress_tokens", data, **options).value
 
+    @_operation
+    def compress_video(
+        self,
+        clip: ClipLike,
+        quality: int | None = None,
+        *,
+        output: PathLike | None = None,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> bytes:
+        """A .bsq file, with the clip's sound and subtitles. A `LossWarning` names what it could not keep.
+
+        With `output` it goes to that path, however long it is, and the bytes returned are empty.
+        """
+        from bsq.video import compressing
+
+        call, source = (
+            self.call("compress_video", progress, quality=quality, **options),
+            as_clip_source(clip),
+        )
+        refuse_same(source, output)
+        with write_atomically(output, force=True) if output else io.BytesIO() as file:
+            compressing.compress(call, source, file)
+            return _warned(
+                Result(file.getvalue() if isinstance(file, io.BytesIO) else b"", call.notes)
+            )
+
+    @_operation
+    def decompress_video(
+        self, data: FileLike, *, progress: Progress | None = None, **options: Any
+    ) -> Generator[Image.Image]:
+        """PIL images as displayed, lazily. `.info` has each one's `timestamp` and `duration` in ms."""
+        from bsq.video import playing
+
+        return playing.images(
+            self.call("decompress_video", progress, **options), as_clip_source(data)
+        )
+
+    @_operation
+    def tokenize_video(
+        self,
+        clip: ClipLike,
+        bits_per_token: int | None = None,
+        *,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> Tokens:
+        """Tokens of the clip as displayed, over white. Their `ids` are (frames, rows, columns)."""
+        from bsq.video import tokenizing
+
+        call = self.call("tokenize_video", progress, bits_per_token=bits_per_token, **options)
+        return tokenizing.tokenize(call, as_clip_source(clip))
+
+    @_operation
+    def detokenize_video(
+        self, tokens: Tokens | FileLike, *, progress: Progress | None = None, **options: Any
+    ) -> Generator[Image.Image]:
+        """PIL images, as `decompress_video` gives them."""
+        from bsq.video import playing
+
+        return playing.images(
+            self.call("detokenize_video", progress, **options), as_clip_source(tokens)
+        )
+
+    @_operation
+    def write_video(
+        self,
+        data: FileLike | Tokens,
+        output: PathLike,
+        *,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> None:
+        """A clip's .bsq file or tokens to .mp4, .mov, .mkv, .webm, .gif, or else a folder of PNG frames."""
+        from bsq.video import playing
+
+        call, source = self.call("write_video", progress, **options), as_clip_source(data)
+        refuse_same(source, output)
+        playing.save(call, source, Path(output))
+        _warned(Result(None, call.notes))
+
+    def call(self, name: str, progress: Progress | None, /, **options: Any) -> "ClipCall":
+        """What the methods for clips start from. They `run` a group of frames at a time."""
+        from bsq.video.calls import ClipCall
+
+        model = self.pack_name(options.pop("model", None))
+        return ClipCall(self, Options.of(name, options | {"model": model}), progress)
+
     def verify(
-        self, data: FileLike, against: ImageLike | None = None, *, frame: int | None = None
+        self,
+        data: FileLike,
+        against: ClipLike | None = None,
+        *,
+        frame: int | None = None,
+        progress: Progress | None = None,
     ) -> float | None:
         """Decode a .bsq file to its end, or raise. Returns its PSNR `against` the original, if given."""
-        original = None if against is None else as_source("compress", against)
-        return checking.verify(self, as_source("decompress", data), original, frame)
+        original = None if against is None else as_clip_source(against)
+        return checking.verify(self, as_clip_source(data), original, frame, progress)
 
     def info(self) -> Info:
         """The version, device, packs and limits of whatever answers this client's calls."""
@@ -168,7 +266,7 @@ class Client:
     def run(
         self, operation: Operation, source: Any, /, progress: Progress | None = None, **options: Any
     ) -> Result:
-        """What the six methods call. It also reports progress, and returns notes and the PSNR."""
+        """What the methods call. It also reports progress, and returns notes and the PSNR."""
         watch, model = Watch(self.settings.timeout, progress), options.pop("model", None)
         job = Job(operation, as_source(operation, source), model=self.pack_name(model), **options)
         return self._backend().run(job, watch)

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -19,6 +19,7 @@ from bsq_runtime.tokens import Tokens
 
 FileLike = PathLike | bytes | BinaryIO
 ImageLike = FileLike | Image.Image | np.ndarray
+ClipLike = ImageLike | Iterable[ImageLike]
 
 
 def as_source(operation: str, given: Any) -> Any:
@@ -32,6 +33,12 @@ def as_source(operation: str, given: Any) -> Any:
         given = bytes(given)
     is_token_file = wanted is Tokens and isinstance(given, bytes) and given.startswith(b"PK")
     return Tokens.from_bytes(given) if is_token_file else given
+
+
+def as_clip_source(given: Any) -> Any:
+    """A clip is read more than once, so a pipe becomes bytes."""
+    given = as_source("compress", given)
+    return read_file(given) if isinstance(given, Path) and not os.path.isfile(given) else given
 
 
 class Unreadable(NamedTuple):

@@ -22,11 +22,11 @@ from bsq_proto.v1 import bsq_pb2 as pb
 from bsq_runtime import errors
 from bsq_runtime.files import read_file
 from bsq_runtime.formats.container import read_header
-from bsq_runtime.jobs import Info, Job, Result
+from bsq_runtime.formats.video import frames_at_a_glance
+from bsq_runtime.jobs import SOURCES, Info, Job, Result
 from bsq_runtime.limits import check_bytes
 from bsq_runtime.media.reading import read_picture
 from bsq_runtime.packs.pack import Pack
-from bsq_runtime.tokens import Tokens
 
 T = TypeVar("T")
 TRANSFER_ABOVE = 4_000_000  # bytes either way: what proxies pass in one message by default
@@ -172,7 +172,7 @@ def _sendable(job: Job) -> tuple[Job, list[str]]:
         source = read_file(source)
     elif isinstance(source, bytes):
         check_bytes("the file", len(source))
-    elif not isinstance(source, Tokens):
+    elif job.operation not in SOURCES:
         source = read_picture(source, options.pop("frame", None))
         if job.options.lossless:
             source.check_exact()
@@ -182,8 +182,11 @@ def _sendable(job: Job) -> tuple[Job, list[str]]:
 
 def _larger_message(job: Job, request: int) -> int:
     """Roughly the bytes of the request, or of the answer where that is larger."""
-    if job.operation == "detokenize":
-        return 3 * math.prod(job.source.size) if job.source.size else 12 * job.source.values.size
+    if job.operation.startswith("detokenize"):
+        size, frames = job.source.size, job.source.frames or 1
+        return 3 * frames * math.prod(size) if size else 12 * job.source.values.size
+    if job.operation == "decompress_frames":
+        return 4 * frames_at_a_glance(job.source) * math.prod(read_header(job.source).size)
     if job.operation.startswith("decompress"):
         return max(request, 4 * math.prod(read_header(job.source).size))
     return request

@@ -13,7 +13,7 @@ class InvalidArgument(Error, ValueError):
 
 
 class BadImage(Error):
-    """A file that is not a readable still image in a supported format."""
+    """A file that is not a readable image or clip in a supported format."""
 
 
 class DamagedFile(Error):
@@ -68,13 +68,13 @@ class LossWarning(UserWarning):
     """Something in a file could not be kept: its depth, its HDR, a motion photo's video."""
 
 
-def needed(module: str, purpose: str) -> Any:
-    """A module that only running the models needs, so that a plain client can do without it."""
+def needed(module: str, purpose: str, extra: str = "[cpu] or [gpu]") -> Any:
+    """A module that only some work needs, so that a plain client can do without it."""
     try:
         return import_module(module)
     except ImportError as error:
         raise DeviceError(
-            f"{purpose} needs {module}: install bsq-codec with the [cpu] or [gpu] extra"
+            f"{purpose} needs {module}: install bsq-codec with the {extra} extra"
         ) from error
 
 

@@ -1,7 +1,9 @@
 """Reading and writing paths, so that a failure leaves no partial file and overwrites nothing."""
 
+import errno
 import io
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,19 +13,47 @@ from bsq_runtime.errors import FileError
 from bsq_runtime.limits import MAX_FILE_BYTES, check_bytes
 
 PathLike = str | os.PathLike[str]
+START_BYTES = 512
 
 
-def open_file(source: PathLike | bytes) -> BinaryIO:
+def open_file(source: PathLike | bytes, limit: int = MAX_FILE_BYTES) -> BinaryIO:
     """Seekable, and within the size limit. A pipe is read whole, and a file as it is needed."""
     if isinstance(source, bytes):
-        check_bytes("the file", len(source))
+        check_bytes("the file", len(source), limit)
         return io.BytesIO(source)
     with _reading(source):
         if os.path.isfile(source):
-            check_bytes("the file", os.path.getsize(source))
+            check_bytes("the file", os.path.getsize(source), limit)
             return open(source, "rb")
         with open(source, "rb") as stream:
             return io.BytesIO(read_stream(stream))
+
+
+def open_clip_file(source: PathLike | bytes) -> BinaryIO:
+    """A clip is never in memory whole, so it may be of any size."""
+    return open_file(source, 2**63)
+
+
+def read_start(source: PathLike | bytes) -> bytes:
+    """Enough to tell any file's kind. Not for a pipe, which can be read only once."""
+    if isinstance(source, bytes):
+        return source[:START_BYTES]
+    with open_clip_file(source) as file, _reading(source):
+        return file.read(START_BYTES)
+
+
+@contextmanager
+def scratch_file() -> Iterator[BinaryIO]:
+    """For what would grow with a clip's length. It has no name, so nothing can leave it behind."""
+    try:
+        with tempfile.TemporaryFile() as file:
+            yield file
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise FileError(
+            f"cannot write the output, or to {tempfile.gettempdir()} (TMPDIR moves that): {error.strerror}"
+        ) from error
 
 
 def read_file(path: PathLike) -> bytes:
@@ -39,11 +69,11 @@ def _reading(path: PathLike) -> Iterator[None]:
         raise FileError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
 
 
-def read_stream(stream: Any) -> bytes:
+def read_stream(stream: Any, rewind: bool = True) -> bytes:
     """The rest of any binary file object. One that has just been written is read from its start."""
     chunks, count = [], 0
     with _reading("the open file"):
-        if getattr(stream, "seekable", bool)():
+        if rewind and getattr(stream, "seekable", bool)():
             here = stream.tell()
             stream.seek(here if stream.read(1) else 0)
         while chunk := stream.read(2**20):
@@ -57,6 +87,11 @@ def read_stream(stream: Any) -> bytes:
 def refuse_existing(path: Path) -> None:
     if os.path.lexists(path):
         raise FileError(f"{path} already exists (-f overwrites it)")
+
+
+def refuse_same(source: object, output: PathLike | None) -> None:
+    if isinstance(source, Path) and output and os.path.exists(output) and source.samefile(output):
+        raise FileError(f"{output} is the input, and is never overwritten")
 
 
 @contextmanager

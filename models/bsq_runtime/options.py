@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from fractions import Fraction
 from functools import cache
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple
@@ -18,9 +19,20 @@ from bsq_runtime.media.picture import Box
 from bsq_runtime.media.writing import LOSSY_FORMATS, format_named
 
 Operation = Literal[
-    "tokenize", "detokenize", "compress", "decompress", "compress_tokens", "decompress_tokens"
+    "tokenize",
+    "detokenize",
+    "compress",
+    "decompress",
+    "compress_tokens",
+    "decompress_tokens",
+    "tokenize_frames",
+    "detokenize_frames",
+    "compress_frames",
+    "decompress_frames",
 ]
-DEFAULT_QUALITY = 75
+CLIENT = 0  # in place of a field on the wire: a client does the calls on whole clips itself
+DEFAULT_QUALITY, DEFAULT_FPS = 75, 25
+SLACK = 1e-7  # seconds: a float such as 0.28 may lie just past the frame that it means
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
@@ -46,6 +58,15 @@ def _positive(value: Any) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < 1e6:
         raise ValueError("a positive number")
     return float(value)
+
+
+def _between(low: float, high: float, unit: str = "") -> Type:
+    def check(value: Any) -> float:
+        if not isinstance(value, Real) or not low <= float(value) <= high:
+            raise ValueError(f"a number{unit} from {low:g} to {high:,.0f}")
+        return float(value)
+
+    return Type(check, float, "double")
 
 
 def _text(value: Any) -> str:
@@ -79,6 +100,7 @@ def numbers(text: str) -> list[int]:
 
 
 SWITCH, POSITIVE = Type(bool, None, "bool"), Type(_positive, float, "double")
+SECONDS = _between(0, 1e9, " of seconds")
 
 
 class Declaration(NamedTuple):
@@ -108,15 +130,34 @@ class Options:
         decompress=3,
         compress_tokens=2,
         decompress_tokens=2,
+        tokenize_frames=2,
+        detokenize_frames=2,
+        compress_frames=2,
+        decompress_frames=2,
+        tokenize_video=CLIENT,
+        detokenize_video=CLIENT,
+        compress_video=CLIENT,
+        decompress_video=CLIENT,
+        write_video=CLIENT,
     )
     quality: int | None = _option(
         whole(1, 100),
         "-q --quality 1..100",
-        f"the quality of the file written: a .bsq (default: {DEFAULT_QUALITY}), or a JPEG, WebP or AVIF",
+        f"the quality of the file written: a .bsq (default: {DEFAULT_QUALITY}), or a JPEG, WebP, AVIF or clip",
         target=True,
         compress=3,
         detokenize=4,
         decompress=4,
+        compress_frames=3,
+        compress_video=CLIENT,
+        write_video=CLIENT,
+    )
+    fine_quality: float | None = _option(
+        _between(1, 100),
+        "",
+        "a quality that need not be whole, for a caller that searches for a size",
+        target=True,
+        compress_frames=4,
     )
     bits_per_token: int | None = _option(
         whole(1, 4096),
@@ -125,6 +166,8 @@ class Options:
         target=True,
         tokenize=3,
         compress=4,
+        tokenize_frames=3,
+        tokenize_video=CLIENT,
     )
     size: int | None = _option(
         Type(_bytes, str, "uint64"),
@@ -132,9 +175,15 @@ class Options:
         "at most this many bytes",
         target=True,
         compress=5,
+        compress_video=CLIENT,
     )
     bpp: float | None = _option(
-        POSITIVE, "--bpp X", "at most this many bits per pixel", target=True, compress=6
+        POSITIVE,
+        "--bpp X",
+        "at most this many bits per pixel",
+        target=True,
+        compress=6,
+        compress_video=CLIENT,
     )
     psnr: float | None = _option(
         POSITIVE, "--psnr DB", "the smallest file that reaches this PSNR", target=True, compress=7
@@ -146,7 +195,13 @@ class Options:
         "spend more time on a smaller file (default: 1)",
         compress=12,
     )
-    strip: bool = _option(SWITCH, "--strip", "drop EXIF, XMP, IPTC, comments and text", compress=8)
+    strip: bool = _option(
+        SWITCH,
+        "--strip",
+        "drop EXIF, XMP, IPTC, comments and text",
+        compress=8,
+        compress_video=CLIENT,
+    )
     frame: int | None = _option(
         whole(0, 2**31), "--frame N", "which frame or page, from 0", tokenize=4, compress=9
     )
@@ -167,6 +222,37 @@ class Options:
     max_side: int | None = _option(
         whole(1, MAX_SIDE), "--max-side PX", "shrink the picture to fit this side", decompress=6
     )
+    start: float | None = _option(
+        SECONDS,
+        "--start S",
+        "of a clip: only the frames from this many seconds on",
+        tokenize_video=CLIENT,
+        decompress_video=CLIENT,
+        write_video=CLIENT,
+    )
+    end: float | None = _option(
+        SECONDS,
+        "--end S",
+        "of a clip: only the frames before this many seconds",
+        tokenize_video=CLIENT,
+        decompress_video=CLIENT,
+        write_video=CLIENT,
+    )
+    fps: float | None = _option(
+        _between(0.001, 1000),
+        "--fps X",
+        f"frames a second, for frames or tokens that have no times (default: {DEFAULT_FPS})",
+        detokenize_video=CLIENT,
+        compress_video=CLIENT,
+        write_video=CLIENT,
+    )
+    skip_damaged: bool = _option(
+        SWITCH,
+        "--skip-damaged",
+        "of a clip: name what is damaged, and go on without it",
+        decompress_video=CLIENT,
+        write_video=CLIENT,
+    )
 
     @classmethod
     def of(cls, operation: str, given: Mapping[str, Any]) -> "Options":
@@ -184,11 +270,17 @@ class Options:
             raise InvalidArgument(f"give only one of {' and '.join(targets)}")
         if options.quality and "format" in offered and options.format not in LOSSY_FORMATS:
             raise InvalidArgument("a quality applies only to the formats jpeg, webp and avif")
+        if options.end is not None and options.end <= (options.start or 0):
+            raise InvalidArgument("the end must come after the start")
         return options
 
     def given(self) -> dict[str, Any]:
         """Those that are not at their defaults."""
         return {name: v for name, v in vars(self).items() if v is not None and v is not False}
+
+    def covers(self, time: Fraction) -> bool:
+        """Whether a frame at this time is wanted."""
+        return (self.start or 0) <= time + SLACK < (self.end or math.inf)
 
     def byte_limit(self, pixels: int) -> int | None:
         """The public option `size` is in bytes. Everywhere else a size is (width, height)."""

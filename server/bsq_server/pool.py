@@ -6,11 +6,14 @@ A third has one process that only reads headers: no image library runs in the se
 import math
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+
 from bsq_proto.v1 import messages
 from bsq_proto.v1.messages import Order
 from bsq_proto.v1.payloads import RawGrid, RawPixels
 from bsq_runtime.errors import BadImage, Unavailable
 from bsq_runtime.formats.container import read_header
+from bsq_runtime.formats.video import frames_at_a_glance
 from bsq_runtime.jobs import Progress
 from bsq_runtime.limits import MAX_PIXELS
 from bsq_runtime.options import Options
@@ -57,8 +60,12 @@ class Pool:
         payload = order.payload
         if isinstance(payload, RawPixels):
             return math.prod(payload.size)
+        if isinstance(payload, np.ndarray):
+            return math.prod(payload.shape[:3])
         if isinstance(payload, list):
             return min(self._pixels_of_tokens(payload), MAX_PIXELS)
+        if order.operation == "decompress_frames":
+            return math.prod(read_header(payload).size) * frames_at_a_glance(payload)
         if order.operation.startswith("decompress"):
             return math.prod(read_header(payload).size)
         if pixels := pixels_at_a_glance(payload):

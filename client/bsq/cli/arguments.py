@@ -5,14 +5,21 @@ from typing import NoReturn
 
 from bsq_runtime import VERSION
 from bsq_runtime.errors import one_line
+from bsq_runtime.media.video.containers import EXTENSIONS
 from bsq_runtime.networks.cuda import DEVICES
 from bsq_runtime.options import declared
 
 _CONVERSIONS = {
-    "compress": "images to .bsq files",
-    "decompress": ".bsq files to images",
-    "tokenize": "images to token files (.npz)",
-    "detokenize": "token files to images",
+    "compress": "images and clips to .bsq files",
+    "decompress": ".bsq files to images and clips",
+    "tokenize": "images and clips to token files (.npz)",
+    "detokenize": "token files to images and clips",
+}
+FOR_CLIPS = {  # the options of write_video that each has beside its own
+    "compress": (),
+    "decompress": ("start", "end", "fps", "skip_damaged"),
+    "tokenize": ("start", "end"),
+    "detokenize": ("start", "end", "fps"),
 }
 
 
@@ -34,19 +41,26 @@ def _engine_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--tls-ca", metavar="FILE", help="connect with TLS, trusting this CA")
     group.add_argument("--insecure", action="store_true", help="send the token without TLS")
     group.add_argument(
-        "--timeout", type=float, metavar="S", help="for each image (default: 600 with a server)"
+        "--timeout",
+        type=float,
+        metavar="S",
+        help="for each image, or group of frames (default: 600 with a server)",
     )
     group.add_argument("--threads", type=int, metavar="N", help="CPU cores to use")
     group.add_argument("--device", choices=DEVICES, default="auto")
 
 
-def _call_options(parser: argparse.ArgumentParser, operation: str) -> None:
+def _call_options(
+    parser: argparse.ArgumentParser, operation: str, more: tuple[str, ...] = ()
+) -> None:
     offered = {name: option for name, option in declared(operation).items() if option.flags}
+    offered |= {name: declared("write_video")[name] for name in more}
     targets = parser.add_mutually_exclusive_group()
     for name, option in offered.items():
         add = (targets if option.target else parser).add_argument
         if read := option.type.from_text:
-            add(*option.flags, dest=name, type=read, metavar=option.metavar, help=option.help)
+            help = option.help + f"; of a clip, also {', '.join(EXTENSIONS)}" * (name == "format")
+            add(*option.flags, dest=name, type=read, metavar=option.metavar, help=help)
         else:
             add(*option.flags, dest=name, action="store_true", help=option.help)
 
@@ -62,7 +76,8 @@ def _file_options(parser: argparse.ArgumentParser) -> None:
 
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
-        "bsq", description="Image tokens and compression with Binary Spherical Quantization."
+        "bsq",
+        description="Image and video tokens and compression with Binary Spherical Quantization.",
     )
     parser.add_argument("--version", action="version", version=VERSION)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -84,7 +99,7 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument(
             "-f", "--force", action="store_true", help="overwrite outputs (never an input)"
         )
-        _call_options(command, name)
+        _call_options(command, name, FOR_CLIPS[name])
         if name == "compress":
             command.add_argument(
                 "--only-smaller", action="store_true", help="write no file larger than its input"
@@ -107,7 +122,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     command = add("stats", "stats", "how well tokens use their vocabulary")
     command.add_argument(
-        "inputs", nargs="+", metavar="IN", help="images, token files, folders or datasets"
+        "inputs", nargs="+", metavar="IN", help="images, clips, token files, folders or datasets"
     )
     command.add_argument("--bits", type=int, metavar="N", help="bits per token, for images")
     command.add_argument("--json", action="store_true")
@@ -118,7 +133,7 @@ def build_parser() -> argparse.ArgumentParser:
         "dataset", help="whole datasets to Parquet shards, on Ray"
     ).add_subparsers(required=True)
     for name, help in (
-        ("tokenize", "a dataset's images to tokens"),
+        ("tokenize", "a dataset's images, or a folder of clips, to tokens"),
         ("compress", "a dataset's images to .bsq bytes"),
     ):
         command = add(name, "dataset", help, jobs)

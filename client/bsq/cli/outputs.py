@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -11,8 +12,9 @@ from typing import BinaryIO
 
 from bsq.cli.paths import PIPE, Item, descriptor, is_stream
 from bsq_runtime.errors import Error, FileError
-from bsq_runtime.files import read_file, write_atomically
+from bsq_runtime.files import open_clip_file, read_file, read_start, scratch_file, write_atomically
 from bsq_runtime.formats import container
+from bsq_runtime.formats.video import VideoFile, is_video
 
 
 def source_status(item: Item) -> os.stat_result | None:
@@ -21,7 +23,7 @@ def source_status(item: Item) -> os.stat_result | None:
 
 def open_output(item: Item, force: bool) -> AbstractContextManager[BinaryIO]:
     if is_stream(item.target):
-        return _piped(item.target)
+        return _piped(item.target, item.is_clip)
     if item.depth:
         _mirror_folders(item)
     return write_atomically(item.target, force, source_status(item))
@@ -42,17 +44,18 @@ def _mirror_folders(item: Item) -> None:
 
 
 @contextmanager
-def _piped(target: str) -> Iterator[BinaryIO]:
+def _piped(target: str, long: bool) -> Iterator[BinaryIO]:
     """A pipe or a device gets nothing until all is ready, and is never renamed over."""
-    yield (buffer := io.BytesIO())
-    try:
-        number = descriptor(target)
-        with open(target if number is None else os.dup(number), "wb") as stream:
-            stream.write(buffer.getbuffer())
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise FileError(f"cannot write {target}: {error.strerror}") from error
+    with scratch_file() if long else io.BytesIO() as buffer:
+        yield buffer
+        try:
+            number, _ = descriptor(target), buffer.seek(0)
+            with open(target if number is None else os.dup(number), "wb") as stream:
+                shutil.copyfileobj(buffer, stream)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise FileError(f"cannot write {target}: {error.strerror}") from error
 
 
 def is_done(item: Item) -> bool:
@@ -63,7 +66,10 @@ def is_done(item: Item) -> bool:
         step = math.gcd(ours.st_mtime_ns, 2 * 10**9)
         if not ours.st_size or abs(ours.st_mtime_ns - theirs.st_mtime_ns) >= step:
             return False
-        if item.target.endswith(".bsq"):
+        if is_video(read_start(item.target)):
+            with open_clip_file(item.target) as file:
+                VideoFile(file).check()
+        elif item.target.endswith(".bsq"):
             container.read(read_file(item.target))
     except (OSError, Error):
         return False

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bsq_runtime.errors import Error, FileError, InvalidArgument
-from bsq_runtime.media.reading import page_count
+from bsq_runtime.media.reading import is_image_name, page_count
+from bsq_runtime.media.video.containers import EXTENSIONS, is_clip_file
 from bsq_runtime.walking import walk
 
 PIPE = "-"
@@ -24,6 +25,12 @@ class Item:
     problem: Error | None = None  # known before any work is done
     skipped: str = ""  # why it is passed over
     depth: int = 0  # how many of the folders above it were gone through
+    format: str = ""  # of its output, as a file's extension
+    is_clip: bool = False
+
+    @property
+    def goes_to_frames(self) -> bool:
+        return self.is_clip and self.format not in (*EXTENSIONS, "bsq", "npz")
 
 
 def find(inputs: list[str], wanted: Callable[[str], bool], recursive: bool) -> Iterator[Item]:
@@ -41,7 +48,7 @@ def _inside(folder: str, top: str, wanted: Callable[[str], bool]) -> Iterator[It
     any_wanted = False
     for found in walk(folder):
         item = Item(found.path, os.path.join(top, found.name), depth=1 + found.name.count("/"))
-        if not (wanted(found.name) or os.path.isdir(found.path)) and os.path.lexists(found.path):
+        if not (wanted(found.path) or os.path.isdir(found.path)) and os.path.lexists(found.path):
             item.skipped = f"of another kind ({Path(found.name).suffix.lower() or 'no suffix'})"
         else:
             item.problem, item.skipped, any_wanted = found.problem, found.skipped, True
@@ -50,9 +57,18 @@ def _inside(folder: str, top: str, wanted: Callable[[str], bool]) -> Iterator[It
         yield Item(folder, problem=FileError("it holds no files of the right kind"))
 
 
+def is_picture_or_clip(path: str) -> bool:
+    return is_image_name(path) or is_clip_file(path)
+
+
+def is_file(item: Item) -> bool:
+    """One that is to be read, and can be read twice."""
+    return not (item.problem or item.skipped or item.source == PIPE) and os.path.isfile(item.source)
+
+
 def by_page(item: Item) -> list[Item]:
     count = 1
-    if not (item.problem or item.skipped) and os.path.isfile(item.source):
+    if is_file(item):
         with suppress(Error):  # it is reported when its turn comes
             count = page_count(Path(item.source))
     return [replace(item, page=page, pages=count) for page in range(count)] if count > 1 else [item]
@@ -83,12 +99,14 @@ def is_folder_output(inputs: list[str], output: str) -> bool:
     )
 
 
-def aim(items: list[Item], inputs: list[str], output: str | None, suffix: str) -> list[Item]:
+def aim(items: list[Item], inputs: list[str], output: str | None) -> list[Item]:
     """The suffix is added to the whole name, so two inputs never share an output by their stems."""
     into_folder = output not in (None, PIPE) and is_folder_output(inputs, output or "")
     for item in (item for item in items if not (item.problem or item.skipped)):
-        ending = page_suffix(item.page) + suffix
-        if into_folder:
+        ending = page_suffix(item.page) + (".frames" if item.goes_to_frames else f".{item.format}")
+        if output and item.goes_to_frames and len(inputs) == 1 and not item.depth:
+            item.target = output
+        elif into_folder:
             item.target = os.path.join(output or "", item.name + ending)
         elif output:
             stem, extension = os.path.splitext(output)

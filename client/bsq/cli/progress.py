@@ -17,9 +17,11 @@ class Bar:
     def __init__(self, unit: str, quiet: bool = False) -> None:
         self.unit, self.began = unit, time.monotonic()
         self.visible = sys.stderr.isatty() and not quiet
+        self.done = self.total = 0
         self._bar: Any = None
 
     def show(self, done: int, total: int) -> None:
+        self.done, self.total = done, total
         if (
             self._bar is None
             and self.visible
@@ -30,7 +32,14 @@ class Bar:
 
             self._bar = tqdm(total=total, initial=done, unit=self.unit, leave=False)
         if self._bar is not None:
+            self._bar.total = total
             self._bar.update(done - self._bar.n)
+
+    def show_frames(self, done: int, total: int) -> None:
+        """Of one long clip among the files that the bar counts."""
+        self.show(self.done, self.total)
+        if self._bar is not None:
+            self._bar.set_postfix_str(f"frame {done:,} of {total:,}" * (done < total))
 
     def say(self, text: str) -> None:
         if self._bar is not None:

@@ -11,12 +11,16 @@ import numpy as np
 
 from bsq.cli.progress import say
 from bsq.client import Client
+from bsq.inputs import as_clip_source, as_source
 from bsq_runtime import code_usage
 from bsq_runtime.errors import Error, InvalidArgument, UnknownPack
-from bsq_runtime.files import read_file, refuse_existing, write_atomically
+from bsq_runtime.files import read_start, refuse_existing, write_atomically
 from bsq_runtime.formats import container
 from bsq_runtime.formats.contents import MAGIC
+from bsq_runtime.formats.video import is_video
 from bsq_runtime.media.reading import is_image_name
+from bsq_runtime.media.video.containers import is_clip_file
+from bsq_runtime.media.video.reading import is_clip
 from bsq_runtime.packs.kinds import RESIDUAL, kind_of
 from bsq_runtime.tokens import Tokens
 from bsq_runtime.walking import walk
@@ -78,19 +82,26 @@ def _sources(client: Client, inputs: list[str]) -> Iterator[str | Tokens]:
 
             yield from Reader(given, client).tokens()
         elif os.path.isdir(given):
-            for found in walk(given):
-                wanted = is_image_name(found.name) or found.name.lower().endswith(".npz")
-                if found.problem or (wanted and not found.skipped):
-                    yield found.path
+            files = [found for found in walk(given) if found.problem or not found.skipped]
+            wanted = [
+                found.path
+                for found in files
+                if found.problem or is_image_name(found.name) or found.name.lower().endswith(".npz")
+            ]
+            # Clips have another tokenizer, so they count only in a folder that has nothing else.
+            yield from wanted or (found.path for found in files if is_clip_file(found.path))
         else:
             yield given
 
 
 def _tokens_of(client: Client, path: str, bits: int | None) -> Tokens:
-    data = read_file(path)
-    if data.startswith(b"PK"):
-        return Tokens.from_bytes(data)
-    return client.decompress_tokens(data) if data.startswith(MAGIC) else client.tokenize(data, bits)
+    if (start := read_start(data := as_clip_source(path))).startswith(b"PK"):
+        return Tokens.from_bytes(as_source("decompress", data))
+    if is_video(start):
+        raise InvalidArgument("it holds a compressed clip, which has no vocabulary")
+    if start.startswith(MAGIC):
+        return client.decompress_tokens(data)
+    return client.tokenize_video(data, bits) if is_clip(data) else client.tokenize(data, bits)
 
 
 def _table(result: code_usage.Usage, coded: float | None) -> str:

@@ -3,17 +3,16 @@
 import argparse
 import os
 import re
-import sys
+from contextlib import nullcontext
 from pathlib import Path
 
-from bsq.cli import paths
+from bsq.cli import clips, paths
 from bsq.cli.outcomes import Outcome, run_all
-from bsq.cli.paths import PIPE, Item
+from bsq.cli.paths import Item
+from bsq.cli.sources import opened
 from bsq.client import Client
 from bsq_runtime.errors import BadImage, FileError
-from bsq_runtime.files import read_file, read_stream
 from bsq_runtime.jobs import Progress
-from bsq_runtime.media.reading import is_image_name
 
 
 def run(client: Client, arguments: argparse.Namespace) -> int:
@@ -23,17 +22,23 @@ def run(client: Client, arguments: argparse.Namespace) -> int:
         items = [item for item in items if not item.skipped]
         originals, others = _pair(items, arguments.against)
         items += others
+    for item in items:
+        item.is_clip = paths.is_file(item) and clips.holds_frames(Path(item.source))
 
     def check(item: Item, progress: Progress | None) -> Outcome:
-        data = (
-            read_stream(sys.stdin.buffer) if item.source == PIPE else read_file(Path(item.source))
-        )
+        with (
+            opened(item) as (data, _),
+            clips.its_turn() if clips.holds_frames(data) else nullcontext(),
+        ):
+            return compare(item, data, progress)
+
+    def compare(item: Item, data: Path | bytes, progress: Progress | None) -> Outcome:
         if not (original := originals.get(item.source)):
-            client.verify(data)
+            client.verify(data, progress=progress)
             notes = ["it has no original to compare with"] if arguments.against else []
             return Outcome(line=f"{item.source}: whole", notes=notes)
         try:
-            psnr = client.verify(data, original.source, frame=original.page) or 0
+            psnr = client.verify(data, original.source, frame=original.page, progress=progress) or 0
         except BadImage as error:
             raise BadImage(f"its original, {original.source}: {error}") from error
         facts = {"original": original.source, "psnr": round(psnr, 2)}
@@ -57,7 +62,7 @@ def _pair(items: list[Item], against: str) -> tuple[dict[str, Item], list[Item]]
         page = re.search(r"\.page(\d{1,9})\.bsq$", items[0].source)
         return {items[0].source: Item(against, page=int(page[1]) if page else None)}, []
     by_name, originals, others = {item.name: item for item in items}, {}, []
-    for found in paths.find([against], is_image_name, True):
+    for found in paths.find([against], paths.is_picture_or_clip, True):
         for original in [] if _is_bsq_name(found.name) else paths.by_page(found):
             name = f"{original.name}{paths.page_suffix(original.page)}.bsq"
             if item := by_name.get(name):

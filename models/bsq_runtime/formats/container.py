@@ -1,6 +1,6 @@
 """Reading a .bsq file of either version, and writing the oldest that holds it."""
 
-from bsq_runtime.errors import DamagedFile
+from bsq_runtime.errors import DamagedFile, InvalidArgument
 from bsq_runtime.formats import version1, version2
 from bsq_runtime.formats.contents import MAGIC, ChunkType, Contents, Cursor, Header, Layout, damaged
 from bsq_runtime.limits import check_bytes, check_size
@@ -35,6 +35,8 @@ def read_header(data: bytes) -> Header:
 def read(data: bytes) -> Contents:
     header, cursor = read_header(data), Cursor(memoryview(data), HEADER_BYTES)
     check_bytes("the file", len(data))
+    if header.layout == Layout.VIDEO:
+        raise InvalidArgument("the file holds a clip: use decompress_video")
     contents: Contents = _VERSIONS[header.version].read_body(header, cursor)
     if cursor.at != len(cursor.data):
         raise damaged("it goes on after its end")

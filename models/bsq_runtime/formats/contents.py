@@ -11,12 +11,14 @@ from bsq_runtime.limits import MAX_PART_BYTES
 MAGIC = b"\xb5SQ"
 TILE = 1024  # pixels along the side of an independently coded tile
 ON_SRGB_CURVE = "on_srgb_curve"  # an empty part: see stills/curves.py
+GREY, FLAT = "grey", "flat"  # parts: see stills/touches.py
 
 
 class Layout(IntEnum):
     PICTURE = 0
     SCALES = 1
-    FRAMES = 2
+    FRAMES = 2  # their tokens
+    VIDEO = 3  # see video.py
 
 
 class ChunkType(IntEnum):
@@ -102,7 +104,7 @@ class Cursor:
 
     def number(self) -> int:
         number = 0
-        for shift in range(0, 35, 7):
+        for shift in range(0, 63, 7):
             byte = self.take(1)[0]
             number |= (byte & 127) << shift
             if byte < 128:

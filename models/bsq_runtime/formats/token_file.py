@@ -2,7 +2,8 @@
 
 import io
 import zipfile
-from typing import Any
+from contextlib import suppress
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +42,14 @@ def read(data: bytes) -> Tokens:
         raise DamagedFile(f"not a token file, or a damaged one: {error}") from error
 
 
+def has_frames(file: BinaryIO) -> bool:
+    """At a glance. False for a damaged file."""
+    with suppress(Exception), zipfile.ZipFile(file) as archive, archive.open("ids.npy") as ids:
+        np.lib.format.read_magic(ids)
+        return len(np.lib.format.read_array_header_1_0(ids)[0]) == 3
+    return False
+
+
 def _tokens(archive: zipfile.ZipFile) -> Tokens:
     if (version := _array(archive, "version").item()) not in (version1.VERSION, version2.VERSION):
         raise DamagedFile(f"token file version {version} needs a newer bsq")
@@ -52,6 +61,8 @@ def _tokens(archive: zipfile.ZipFile) -> Tokens:
     }
     bits = int(_array(archive, "bits_per_token").item())
     stem, limit = ("ids", MAX_PIXELS // 4) if bits <= 64 else ("values", 2 * MAX_VALUES)
+    if version == version2.VERSION and bits <= 64:  # a clip has more tokens than any picture
+        limit = max(limit, 8 * MAX_VALUES // max(bits, 8))
     count = sum(name.startswith(stem) for name in archive.namelist()[: MAX_SCALES + 8])
     names = [f"{stem}{index}" for index in range(count)] if count > 1 else [stem]
     claimed = sum(archive.getinfo(f"{name}.npy").file_size - 256 for name in names)

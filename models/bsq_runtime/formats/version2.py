@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from bsq_runtime.errors import DamagedFile
 from bsq_runtime.formats.contents import (
+    FLAT,
+    GREY,
     MAGIC,
     ON_SRGB_CURVE,
     ChunkType,
@@ -26,7 +28,7 @@ from bsq_runtime.media.picture import MODES
 VERSION = 2
 PART, OPTIONAL, LAST = 0, 0x40, 0x80  # the type of a named side part, and two flags on any type
 MAX_CHUNKS = 2**20
-_NEEDED = (*COLOUR, ON_SRGB_CURVE)
+_NEEDED = (*COLOUR, ON_SRGB_CURVE, GREY, FLAT)
 _HEADER = struct.Struct("<3sB4sHHHB")
 
 
@@ -45,13 +47,18 @@ def write(contents: Contents) -> bytes:
 
 
 def frame(header: Header, chunks: list[RawChunk]) -> bytes:
-    flags = MODES.index(header.mode) | header.layout << 2
-    pack = bytes.fromhex(header.pack)
-    pieces = [start := _HEADER.pack(MAGIC, VERSION, pack, header.setting, *header.size, flags)]
-    for place, (type, number, data) in enumerate(chunks):
-        body = bytes([type | LAST * (place == len(chunks) - 1)]) + leb128(number) + sized(data)
-        pieces += [body, _checksum(start, place, body)]
-    return b"".join(pieces)
+    start, last = write_header(header), len(chunks) - 1
+    return b"".join([start, *(seal(start, at, each, at == last) for at, each in enumerate(chunks))])
+
+
+def write_header(header: Header) -> bytes:
+    flags, pack = MODES.index(header.mode) | header.layout << 2, bytes.fromhex(header.pack)
+    return _HEADER.pack(MAGIC, VERSION, pack, header.setting, *header.size, flags)
+
+
+def seal(header: bytes, place: int, chunk: RawChunk, last: bool) -> bytes:
+    body = bytes([chunk.type | LAST * last]) + leb128(chunk.number) + sized(chunk.data)
+    return body + _checksum(header, place, body)
 
 
 def _checksum(header: bytes, place: int, body: bytes | memoryview) -> bytes:

@@ -18,8 +18,13 @@ NOISE = 1.06  # a peak below this is white, overshot by the file's own lossy cod
 _STEPS = 2**14
 
 
-def to_sdr(samples: NDArray[Any], top: float, cicp: Cicp, narrow: bool) -> Image.Image:
-    """`samples` are (height, width[, channels]), from 0 to `top`."""
+def to_sdr(
+    samples: NDArray[Any], top: float, cicp: Cicp, narrow: bool, peak: float = 0
+) -> Image.Image:
+    """`samples` are (height, width[, channels]), from 0 to `top`.
+
+    `peak` is the brightest light, where white is 1. A clip gives one for all frames, or it would flicker.
+    """
     samples = np.atleast_3d(samples)
     colours = 3 if samples.shape[2] > 2 else 1
     weights = to_xyz(cicp.chromaticities)[1].astype(np.float32)[:, None]
@@ -39,7 +44,7 @@ def to_sdr(samples: NDArray[Any], top: float, cicp: Cicp, narrow: bool) -> Image
         return rgb
 
     stride = max(1, int((samples.size / 2**22) ** 0.5))
-    peak = float(np.quantile(_brightest(light(samples[::stride, ::stride])), 0.999))
+    peak = peak or float(np.quantile(_brightest(light(samples[::stride, ::stride])), 0.999))
     levels = np.rint(255 * srgb_signal(np.linspace(0, 1, _STEPS + 1))).astype(np.uint8)
 
     def convert(rows: NDArray[Any]) -> NDArray[Any]:

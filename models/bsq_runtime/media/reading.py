@@ -11,7 +11,7 @@ from PIL import Image
 from PIL.ExifTags import Base
 
 from bsq_runtime.errors import BadImage, Error, InvalidArgument, TooLarge
-from bsq_runtime.files import open_file
+from bsq_runtime.files import open_file, read_start
 from bsq_runtime.limits import check_size
 from bsq_runtime.media import colour, exif, hdr, parts, pil_images, profiles, xmp
 from bsq_runtime.media.picture import Picture
@@ -49,6 +49,27 @@ def read_picture(source: Any, frame: int | None = None) -> Picture:
         return _picture(*pil_images.frame_of(image, frame), None)
 
 
+def read_animation(source: Path | bytes) -> Iterator[tuple[Picture, parts.Info]]:
+    """Each frame as it is shown, valid until the next is taken; and what Pillow says of it."""
+    with open_file(source) as file:
+        with decoding():
+            (reader := open_reader(file)).pick(0)
+            shared, frames = dict(reader.load().info), reader.frames()  # it checks the whole file
+        shared.pop("transparency", None)
+        for frame in frames[shared.get("default_image", False) :]:
+            with decoding():
+                reader.image.seek(frame)
+                image = Reader.load(reader)
+                image.info = shared | image.info
+                picture = _picture(image, reader.facts, None)
+            yield picture, image.info
+
+
+def frame_count(source: Path | bytes) -> int:
+    with open_file(source) as file, decoding():
+        return len(open_reader(file).frames())
+
+
 def is_image_name(name: str) -> bool:
     """Whether a walk through a folder or archive takes this file. macOS leaves "._" twins."""
     path = PurePath(name)
@@ -63,8 +84,7 @@ def file_pixels(source: Path | bytes, frame: int | None = None) -> int:
 
 def page_count(path: Path) -> int:
     """Of a TIFF file. Any other has one."""
-    with open_file(path) as file, decoding():
-        return len(open_reader(file).frames()) if file.read(2) in (b"II", b"MM") else 1
+    return frame_count(path) if read_start(path)[:2] in (b"II", b"MM") else 1
 
 
 @contextmanager

@@ -42,6 +42,20 @@ class Pixels(_message.Message):
     dpi: bytes
     def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., channels: _Optional[int] = ..., data: _Optional[bytes] = ..., icc_profile: _Optional[bytes] = ..., png_colour: _Optional[bytes] = ..., exif: _Optional[bytes] = ..., xmp: _Optional[bytes] = ..., iptc: _Optional[bytes] = ..., comment: _Optional[bytes] = ..., text: _Optional[bytes] = ..., dpi: _Optional[bytes] = ...) -> None: ...
 
+class Frames(_message.Message):
+    __slots__ = ("count", "width", "height", "channels", "data")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    width: int
+    height: int
+    channels: int
+    data: bytes
+    def __init__(self, count: _Optional[int] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., channels: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
 class Tokens(_message.Message):
     __slots__ = ("rows", "columns", "channels", "data", "width", "height", "tokenizer", "stages", "setting", "frames", "coarser")
     ROWS_FIELD_NUMBER: _ClassVar[int]
@@ -196,6 +210,68 @@ class DecompressTokensResponse(_message.Message):
     tokens: Tokens
     def __init__(self, tokens: _Optional[_Union[Tokens, _Mapping]] = ...) -> None: ...
 
+class TokenizeFramesRequest(_message.Message):
+    __slots__ = ("frames", "model", "bits_per_token")
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    BITS_PER_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    frames: Frames
+    model: str
+    bits_per_token: int
+    def __init__(self, frames: _Optional[_Union[Frames, _Mapping]] = ..., model: _Optional[str] = ..., bits_per_token: _Optional[int] = ...) -> None: ...
+
+class TokenizeFramesResponse(_message.Message):
+    __slots__ = ("tokens",)
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    tokens: Tokens
+    def __init__(self, tokens: _Optional[_Union[Tokens, _Mapping]] = ...) -> None: ...
+
+class DetokenizeFramesRequest(_message.Message):
+    __slots__ = ("tokens", "model")
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    tokens: Tokens
+    model: str
+    def __init__(self, tokens: _Optional[_Union[Tokens, _Mapping]] = ..., model: _Optional[str] = ...) -> None: ...
+
+class DetokenizeFramesResponse(_message.Message):
+    __slots__ = ("frames",)
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    frames: Frames
+    def __init__(self, frames: _Optional[_Union[Frames, _Mapping]] = ...) -> None: ...
+
+class CompressFramesRequest(_message.Message):
+    __slots__ = ("frames", "model", "quality", "fine_quality")
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    QUALITY_FIELD_NUMBER: _ClassVar[int]
+    FINE_QUALITY_FIELD_NUMBER: _ClassVar[int]
+    frames: Frames
+    model: str
+    quality: int
+    fine_quality: float
+    def __init__(self, frames: _Optional[_Union[Frames, _Mapping]] = ..., model: _Optional[str] = ..., quality: _Optional[int] = ..., fine_quality: _Optional[float] = ...) -> None: ...
+
+class CompressFramesResponse(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class DecompressFramesRequest(_message.Message):
+    __slots__ = ("data", "model")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    model: str
+    def __init__(self, data: _Optional[bytes] = ..., model: _Optional[str] = ...) -> None: ...
+
+class DecompressFramesResponse(_message.Message):
+    __slots__ = ("frames",)
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    frames: Frames
+    def __init__(self, frames: _Optional[_Union[Frames, _Mapping]] = ...) -> None: ...
+
 class InfoRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
@@ -215,7 +291,7 @@ class InfoResponse(_message.Message):
     def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., packs: _Optional[_Iterable[_Union[Pack, _Mapping]]] = ..., max_pixels: _Optional[int] = ..., max_file_bytes: _Optional[int] = ...) -> None: ...
 
 class Pack(_message.Message):
-    __slots__ = ("name", "id", "tokenizer", "stride", "bits_per_token", "kind", "prior")
+    __slots__ = ("name", "id", "tokenizer", "stride", "bits_per_token", "kind", "prior", "frames")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     TOKENIZER_FIELD_NUMBER: _ClassVar[int]
@@ -223,6 +299,7 @@ class Pack(_message.Message):
     BITS_PER_TOKEN_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     PRIOR_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
     name: str
     id: str
     tokenizer: str
@@ -230,39 +307,56 @@ class Pack(_message.Message):
     bits_per_token: _containers.RepeatedScalarFieldContainer[int]
     kind: str
     prior: str
-    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., tokenizer: _Optional[str] = ..., stride: _Optional[int] = ..., bits_per_token: _Optional[_Iterable[int]] = ..., kind: _Optional[str] = ..., prior: _Optional[str] = ...) -> None: ...
+    frames: int
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., tokenizer: _Optional[str] = ..., stride: _Optional[int] = ..., bits_per_token: _Optional[_Iterable[int]] = ..., kind: _Optional[str] = ..., prior: _Optional[str] = ..., frames: _Optional[int] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("tokenize", "detokenize", "compress", "decompress", "compress_tokens", "decompress_tokens")
+    __slots__ = ("tokenize", "detokenize", "compress", "decompress", "compress_tokens", "decompress_tokens", "tokenize_frames", "detokenize_frames", "compress_frames", "decompress_frames")
     TOKENIZE_FIELD_NUMBER: _ClassVar[int]
     DETOKENIZE_FIELD_NUMBER: _ClassVar[int]
     COMPRESS_FIELD_NUMBER: _ClassVar[int]
     DECOMPRESS_FIELD_NUMBER: _ClassVar[int]
     COMPRESS_TOKENS_FIELD_NUMBER: _ClassVar[int]
     DECOMPRESS_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    TOKENIZE_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    DETOKENIZE_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    COMPRESS_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    DECOMPRESS_FRAMES_FIELD_NUMBER: _ClassVar[int]
     tokenize: TokenizeRequest
     detokenize: DetokenizeRequest
     compress: CompressRequest
     decompress: DecompressRequest
     compress_tokens: CompressTokensRequest
     decompress_tokens: DecompressTokensRequest
-    def __init__(self, tokenize: _Optional[_Union[TokenizeRequest, _Mapping]] = ..., detokenize: _Optional[_Union[DetokenizeRequest, _Mapping]] = ..., compress: _Optional[_Union[CompressRequest, _Mapping]] = ..., decompress: _Optional[_Union[DecompressRequest, _Mapping]] = ..., compress_tokens: _Optional[_Union[CompressTokensRequest, _Mapping]] = ..., decompress_tokens: _Optional[_Union[DecompressTokensRequest, _Mapping]] = ...) -> None: ...
+    tokenize_frames: TokenizeFramesRequest
+    detokenize_frames: DetokenizeFramesRequest
+    compress_frames: CompressFramesRequest
+    decompress_frames: DecompressFramesRequest
+    def __init__(self, tokenize: _Optional[_Union[TokenizeRequest, _Mapping]] = ..., detokenize: _Optional[_Union[DetokenizeRequest, _Mapping]] = ..., compress: _Optional[_Union[CompressRequest, _Mapping]] = ..., decompress: _Optional[_Union[DecompressRequest, _Mapping]] = ..., compress_tokens: _Optional[_Union[CompressTokensRequest, _Mapping]] = ..., decompress_tokens: _Optional[_Union[DecompressTokensRequest, _Mapping]] = ..., tokenize_frames: _Optional[_Union[TokenizeFramesRequest, _Mapping]] = ..., detokenize_frames: _Optional[_Union[DetokenizeFramesRequest, _Mapping]] = ..., compress_frames: _Optional[_Union[CompressFramesRequest, _Mapping]] = ..., decompress_frames: _Optional[_Union[DecompressFramesRequest, _Mapping]] = ...) -> None: ...
 
 class Answer(_message.Message):
-    __slots__ = ("tokenize", "detokenize", "compress", "decompress", "compress_tokens", "decompress_tokens")
+    __slots__ = ("tokenize", "detokenize", "compress", "decompress", "compress_tokens", "decompress_tokens", "tokenize_frames", "detokenize_frames", "compress_frames", "decompress_frames")
     TOKENIZE_FIELD_NUMBER: _ClassVar[int]
     DETOKENIZE_FIELD_NUMBER: _ClassVar[int]
     COMPRESS_FIELD_NUMBER: _ClassVar[int]
     DECOMPRESS_FIELD_NUMBER: _ClassVar[int]
     COMPRESS_TOKENS_FIELD_NUMBER: _ClassVar[int]
     DECOMPRESS_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    TOKENIZE_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    DETOKENIZE_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    COMPRESS_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    DECOMPRESS_FRAMES_FIELD_NUMBER: _ClassVar[int]
     tokenize: TokenizeResponse
     detokenize: DetokenizeResponse
     compress: CompressResponse
     decompress: DecompressResponse
     compress_tokens: CompressTokensResponse
     decompress_tokens: DecompressTokensResponse
-    def __init__(self, tokenize: _Optional[_Union[TokenizeResponse, _Mapping]] = ..., detokenize: _Optional[_Union[DetokenizeResponse, _Mapping]] = ..., compress: _Optional[_Union[CompressResponse, _Mapping]] = ..., decompress: _Optional[_Union[DecompressResponse, _Mapping]] = ..., compress_tokens: _Optional[_Union[CompressTokensResponse, _Mapping]] = ..., decompress_tokens: _Optional[_Union[DecompressTokensResponse, _Mapping]] = ...) -> None: ...
+    tokenize_frames: TokenizeFramesResponse
+    detokenize_frames: DetokenizeFramesResponse
+    compress_frames: CompressFramesResponse
+    decompress_frames: DecompressFramesResponse
+    def __init__(self, tokenize: _Optional[_Union[TokenizeResponse, _Mapping]] = ..., detokenize: _Optional[_Union[DetokenizeResponse, _Mapping]] = ..., compress: _Optional[_Union[CompressResponse, _Mapping]] = ..., decompress: _Optional[_Union[DecompressResponse, _Mapping]] = ..., compress_tokens: _Optional[_Union[CompressTokensResponse, _Mapping]] = ..., decompress_tokens: _Optional[_Union[DecompressTokensResponse, _Mapping]] = ..., tokenize_frames: _Optional[_Union[TokenizeFramesResponse, _Mapping]] = ..., detokenize_frames: _Optional[_Union[DetokenizeFramesResponse, _Mapping]] = ..., compress_frames: _Optional[_Union[CompressFramesResponse, _Mapping]] = ..., decompress_frames: _Optional[_Union[DecompressFramesResponse, _Mapping]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("code", "kind", "message")

@@ -3,12 +3,13 @@
 from dataclasses import asdict
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from google.protobuf.message import DecodeError, Message
 
 from bsq_proto.v1 import bsq_pb2 as pb
 from bsq_proto.v1 import payloads
 from bsq_runtime.errors import InvalidArgument
-from bsq_runtime.formats.contents import sized
+from bsq_runtime.formats.contents import leb128
 from bsq_runtime.jobs import Info, Job, Result
 from bsq_runtime.options import Operation, Options
 from bsq_runtime.packs.pack import PackInfo
@@ -55,14 +56,31 @@ def unwrap(envelope: pb.Call | pb.Answer) -> tuple[Any, Any]:
 
 def wrap(envelope: type[Message], name: str, message: bytes) -> bytes:
     """A serialized envelope around a serialized message, which so need not be parsed again."""
-    return bytes([envelope.DESCRIPTOR.fields_by_name[name].number << 3 | 2]) + sized(message)
+    return _lead(envelope, name, len(message)) + message
+
+
+def _lead(kind: type[Message], name: str, length: int) -> bytes:
+    return bytes([kind.DESCRIPTOR.fields_by_name[name].number << 3 | 2]) + leb128(length)
+
+
+def _with_payload(message: Any, value: Any) -> bytes:
+    """Frames are copied once, where protobuf would take four copies of hundreds of megabytes."""
+    if not isinstance(value, np.ndarray):
+        payloads.put(message, value)
+        return message.SerializeToString()
+    count, height, width, channels = value.shape
+    start = pb.Frames(
+        count=count, width=width, height=height, channels=channels
+    ).SerializeToString()
+    start += _lead(pb.Frames, "data", value.size)
+    lead = _lead(type(message), "frames", len(start) + value.size)
+    return b"".join([lead, start, np.ascontiguousarray(value).data, message.SerializeToString()])
 
 
 def job_to_request(job: Job) -> bytes:
     """An image must be a file's bytes or a `Picture` by now."""
     request = message_type(job.operation, "Request")(**job.options.given())
-    payloads.put(request, job.source)
-    return request.SerializeToString()
+    return _with_payload(request, job.source)
 
 
 def request_to_order(operation: Operation, request: Any) -> Order:
@@ -75,8 +93,7 @@ def result_to_response(operation: str, result: Result) -> bytes:
     response = message_type(operation, "Response")(
         **{k: v for k, v in facts.items() if v is not None}
     )
-    payloads.put(response, result.value)
-    return response.SerializeToString()
+    return _with_payload(response, result.value)
 
 
 def response_to_result(response: Any) -> Result:
@@ -91,7 +108,9 @@ def info_to_response(info: Info) -> bytes:
 
 def response_to_info(response: pb.InfoResponse) -> Info:
     packs = tuple(
-        PackInfo(p.name, p.id, p.tokenizer, p.stride, tuple(p.bits_per_token), p.kind, p.prior)
+        PackInfo(
+            p.name, p.id, p.tokenizer, p.stride, tuple(p.bits_per_token), p.kind, p.prior, p.frames
+        )
         for p in response.packs
     )
     return Info(

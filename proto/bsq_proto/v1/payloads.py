@@ -1,7 +1,9 @@
-"""The first field of every request and response: an image, tokens, or a file's bytes."""
+"""The first field of every request and response: an image, frames, tokens, or a file's bytes."""
 
+import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from bsq_proto.v1 import bsq_pb2 as pb
@@ -25,7 +27,7 @@ class RawGrid(NamedTuple):
     labels: dict[str, Any]
 
 
-Raw = bytes | RawPixels | list[RawGrid]  # a grid for each scale
+Raw = bytes | np.ndarray | RawPixels | list[RawGrid]  # a file, frames, an image, or each scale
 
 
 def put(message: Any, value: bytes | Picture | Image.Image | Tokens) -> None:
@@ -57,6 +59,8 @@ def _put_tokens(message: pb.Tokens, tokens: Tokens) -> None:
 def take(message: Any) -> Raw:
     if hasattr(message, "tokens"):
         return [_take_grid(grid) for grid in (*message.tokens.coarser[:MAX_SCALES], message.tokens)]
+    if hasattr(message, "frames"):
+        return _take_frames(message.frames)
     if not hasattr(message, "image"):
         return message.data
     if not message.image.HasField("pixels"):
@@ -72,6 +76,16 @@ def take(message: Any) -> Raw:
     return RawPixels((width, height), MODES[channels - 1], data, beside)
 
 
+def _take_frames(frames: pb.Frames) -> np.ndarray:
+    shape, data = (frames.count, frames.height, frames.width, frames.channels), frames.data
+    if frames.channels not in (3, 4) or not 0 < len(data) == math.prod(shape):
+        raise InvalidArgument(
+            f"{len(data)} bytes do not make {frames.count} frames of {frames.width}x{frames.height} "
+            f"pixels of {frames.channels} channels (3 or 4)"
+        )
+    return np.frombuffer(data, np.uint8).reshape(shape)
+
+
 def _take_grid(grid: pb.Tokens) -> RawGrid:
     labels = {
         "size": (grid.width, grid.height) if grid.width or grid.height else None,
@@ -83,10 +97,10 @@ def _take_grid(grid: pb.Tokens) -> RawGrid:
     return RawGrid(grid.data, (*frames, grid.rows, grid.columns, grid.channels), labels)
 
 
-def build(raw: Raw) -> bytes | Image.Image | Tokens:
+def build(raw: Raw) -> bytes | np.ndarray | Image.Image | Tokens:
     if isinstance(raw, list):
         return Tokens.from_scales([Tokens.from_packed(g.data, g.shape, **g.labels) for g in raw])
-    if isinstance(raw, bytes):
+    if isinstance(raw, bytes | np.ndarray):
         return raw
     image = Image.frombytes(raw.mode, raw.size, raw.data)
     image.info = parts.to_info(raw.parts, raw.mode)

@@ -5,7 +5,9 @@ from importlib import import_module
 from typing import BinaryIO
 
 from bsq_runtime.errors import BadImage
+from bsq_runtime.files import START_BYTES
 from bsq_runtime.media.readers.base import Reader
+from bsq_runtime.media.video.containers import container_of
 
 SIGNATURE_BYTES = 64
 _READERS = (
@@ -32,7 +34,9 @@ def reader_for(start: bytes) -> type[Reader] | None:
 
 def open_reader(file: BinaryIO) -> Reader:
     file.seek(0)
-    if not (reader := reader_for(file.read(SIGNATURE_BYTES))):
+    if not (reader := reader_for(start := file.read(START_BYTES))):
+        if container_of(start):
+            raise BadImage("it is a clip, not an image: use compress_video or tokenize_video")
         raise BadImage(
             "not a JPEG, PNG, WebP, AVIF, HEIC, JPEG XL, JPEG 2000, TIFF, BMP, GIF or PPM image"
         )

@@ -88,7 +88,8 @@ def choose_frame(frames: list[int], frame: int | None) -> int:
 
 def several_frames(count: object) -> BadImage:
     return BadImage(
-        f"the image has {count} frames: pick one, from 0, with --frame (frame= in Python)"
+        f"the image has {count} frames: pick one, from 0, with --frame (frame= in Python); "
+        "compress_video takes all of an animated GIF, WebP or PNG"
     )
 
 

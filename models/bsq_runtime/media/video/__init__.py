@@ -1,0 +1,1 @@
+"""Reading and writing clips. Only a client does either: an engine gets frames."""

@@ -1,0 +1,155 @@
+"""A clip in a container: its frames and their times, through PyAV."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from bsq_runtime.errors import BadImage
+from bsq_runtime.files import open_clip_file
+from bsq_runtime.limits import check_frame_size
+from bsq_runtime.media.video import tracks
+from bsq_runtime.media.video.clip import Clip, Frame
+from bsq_runtime.media.video.containers import demuxed, pyav
+from bsq_runtime.media.video.display import Display
+from bsq_runtime.media.video.times import Clock, exact
+from bsq_runtime.options import DEFAULT_FPS
+
+Timed = tuple[Any, Fraction, Fraction]  # PyAV's frame, its time and its duration
+_BROADCAST = ("mpegts", "mpeg")  # a recording of these starts and ends anywhere, and has glitches
+_WITH_ALPHA = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own decoders drop it
+
+
+class Movie(Clip):
+    def __init__(self, source: Path | bytes, container: str) -> None:
+        super().__init__()
+        self.source, self.container = source, container
+        with self._opened() as (opened, stream):
+            if stream.cctx.width:
+                check_frame_size(stream.cctx.width, stream.cctx.height)
+            self.origin = _origin(opened, stream)
+            self.tick = exact(stream.time_base) / 2  # a frame may be two fields
+            rate = exact(stream.average_rate or stream.guessed_rate or DEFAULT_FPS)
+            self.expected = stream.frames or round((opened.duration or 0) * rate / 10**6)
+            self._usual = max(self.tick, round(1 / rate / self.tick) * self.tick)
+            self.about = tracks.about(opened, self.origin)
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[Any, Any]]:
+        with open_clip_file(self.source) as file, demuxed(file, self.container) as opened:
+            moving = [each for each in opened.streams.video if not tracks.is_cover(each)]
+            if not moving:
+                raise BadImage("the file has no video in it")
+            stream = best if (best := opened.streams.best("video")) in moving else moving[0]
+            if not stream.cctx:
+                raise BadImage("the clip's video is of a codec that cannot be decoded here")
+            if _is_cut_short(file, self.container, opened):
+                raise BadImage(
+                    "the clip is damaged: it is cut short, as an interrupted download is"
+                )
+            yield opened, stream
+
+    def copy_tracks(self, file: BinaryIO, strip: bool) -> None:
+        with self._opened() as (opened, stream):
+            others = [each for each in opened.streams if each is not stream]
+            self.note(*tracks.store(opened, others, self.origin, file, strip))
+
+    def frames(self) -> Iterator[Frame]:
+        with self._opened() as (opened, stream):
+            display = Display(stream, self.note)
+            for (_, interlaced), run in groupby(self._timed(opened, stream), _layout):
+                if interlaced:
+                    self.note("deinterlaced to a frame for each field")
+                for frame, time, duration in _fields(run, self.tick) if interlaced else run:
+                    yield Frame(display.pixels(frame), time, duration)
+
+    def _timed(self, opened: Any, stream: Any) -> Iterator[Timed]:
+        base = exact(stream.time_base)
+        clock = Clock(base, self.origin, earliest=0)
+        for frame in self._decoded(opened, stream):
+            duration = frame.duration * base if frame.duration > 0 else self._usual
+            time = clock.place(frame.best_effort_timestamp, round(duration / base)) * base
+            yield frame, time, duration
+
+    def _decoded(self, opened: Any, stream: Any) -> Iterator[Any]:
+        av, decoder, count = pyav(), stream.cctx, 0
+        tags = {name.lower(): value for name, value in stream.metadata.items()}
+        if tags.get("alpha_mode") == "1" and decoder.name in _WITH_ALPHA:
+            decoder = av.CodecContext.create(_WITH_ALPHA[decoder.name], "r")
+        decoder.thread_count = 1
+        for packet in opened.demux(stream):
+            frames, sound = [], False
+            with suppress(av.InvalidDataError):
+                frames = decoder.decode(packet)
+                sound = not (
+                    packet.is_corrupt or any(f.is_corrupt or f.decode_error_flags for f in frames)
+                )
+            if not sound and self.container not in _BROADCAST:
+                raise BadImage(f"the clip is damaged, at or just after its frame {count}")
+            if not sound and count:
+                self.note("damaged frames kept as a player shows them")
+            count += len(frames)
+            yield from frames
+        if not count:
+            raise BadImage("the clip has no frame that can be decoded")
+
+
+def _origin(opened: Any, video: Any) -> Fraction:
+    """When its sound or its picture starts."""
+    starts = [
+        stream.start_time * exact(stream.time_base)
+        for stream in (video, *opened.streams.audio, *opened.streams.subtitles)
+        if stream.start_time is not None
+    ]
+    return max(Fraction(0), min(starts, default=Fraction(0)))
+
+
+def _is_cut_short(file: BinaryIO, container: str, opened: Any) -> bool:
+    """These demuxers just stop where such a file does."""
+    here, length = file.tell(), file.seek(0, os.SEEK_END)
+    file.seek(max(0, length - 64))
+    zeros = not any(file.read())
+    file.seek(0)
+    start = file.read(512)
+    file.seek(here)
+    if container == "mov":
+        ends = (each.index_entries[-1] for each in opened.streams if len(each.index_entries))
+        return any(entry.pos + entry.size > length for entry in ends)
+    if container == "avi":
+        return length < int.from_bytes(start[4:8], "little") < 2**32 - 1
+    if container == "matroska" and (rest := start.partition(b"\x18\x53\x80\x67")[2]):  # its segment
+        digits = 9 - rest[0].bit_length()
+        stated = int.from_bytes(rest[:digits]) % 128**digits  # all ones if it is unknown
+        if stated < 128**digits - 1 and len(start) - len(rest) + digits + stated > length:
+            return True
+        return zeros and not any(
+            (each.name or "").startswith(("pcm", "raw")) for each in opened.streams
+        )
+    return False
+
+
+def _layout(timed: Timed) -> tuple[Any, bool]:
+    frame = timed[0]
+    return (frame.width, frame.height, frame.format.name), frame.interlaced_frame
+
+
+def _fields(run: Iterable[Timed], tick: Fraction) -> Iterator[Timed]:
+    """Interlaced frames as twice as many whole ones, so that none of their motion is lost."""
+    av, times = pyav(), deque[tuple[Fraction, Fraction]]()
+    first, graph = next(run := iter(run)), av.filter.Graph()
+    graph.threads = 1
+    source = graph.add_buffer(first[0], time_base=tick)
+    graph.link_nodes(source, graph.add("bwdif", "mode=send_field"), graph.add("buffersink"))
+    for timed in chain([first], run, [None]):
+        if timed:
+            _, time, duration = timed
+            half = max(1, duration / tick // 2) * tick
+            times += [(time, half), (time + half, max(tick, duration - half))]
+        graph.push(timed and timed[0])
+        with suppress(av.BlockingIOError, av.EOFError):
+            while True:
+                yield graph.pull(), *times.popleft()
