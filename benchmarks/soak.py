@@ -93,8 +93,9 @@ async def stall(address: str, over: threading.Event) -> None:
 def freeze(server: psutil.Process, over: threading.Event, pause: float) -> None:
     while not over.wait(pause):
         for worker in server.children():
-            if "spawn_main" in " ".join(worker.cmdline()):
-                worker.suspend()
+            with suppress(psutil.NoSuchProcess):
+                if "spawn_main" in " ".join(worker.cmdline()):
+                    worker.suspend()
         over.wait(pause)
         family = [server, *server.children()]
         for action, seconds in ((psutil.Process.suspend, 20), (psutil.Process.resume, 0)):

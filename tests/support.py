@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 import os
 import re
 import signal
@@ -10,8 +11,12 @@ import sys
 import time
 import urllib.request
 import zlib
-from contextlib import suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -25,11 +30,13 @@ from bsq_runtime.formats.contents import Cursor, leb128
 
 ROOT = Path(__file__).parent.parent
 GOLDEN, BIN = ROOT / "tests/golden", Path(sys.executable).parent
+MAINS = {"bsq": "bsq.cli.main", "bsq-train": "bsq_train.cli"}
+_astronaut = cache(skimage.data.astronaut)
 
 
 def photo(width=160, height=120):
     """Part of NASA's public-domain portrait of Eileen Collins, mirrored out to any size."""
-    pixels = skimage.data.astronaut()[40:, 140:]
+    pixels = _astronaut()[40:, 140:]
     padding = [
         (0, max(0, want - have))
         for want, have in zip((height, width, 3), pixels.shape, strict=True)
@@ -76,6 +83,48 @@ def command(name, *arguments, **options):
     )
 
 
+def invoke(name, *arguments):
+    """As `command` with text, but in this process: most of a short command's time is its start."""
+    line, out, err, status = [name, *map(str, arguments)], io.StringIO(), io.StringIO(), 0
+    with (
+        patch("sys.argv", line),
+        patch("signal.signal"),
+        redirect_stdout(out),
+        redirect_stderr(err),
+    ):
+        try:
+            import_module(MAINS[name]).main()
+        except SystemExit as end:
+            status = 1 if isinstance(end.code, str) else end.code
+            err.write(f"{end.code}\n" if isinstance(end.code, str) else "")
+        finally:
+            if name == "bsq-train":
+                import_module("torch").set_flush_denormal(False)  # other tests need them
+    return subprocess.CompletedProcess(line, status, out.getvalue(), err.getvalue())
+
+
+def ticking(module):
+    """The module's clock gains a second at each reading, so its minutes count steps on any machine."""
+    clock = SimpleNamespace(**vars(time) | {"monotonic": itertools.count(0.0).__next__})
+    return patch(f"{module}.time", clock)
+
+
+def without_ray():
+    """A dataset job's units run in this process."""
+
+    def run_units(maker, units, *_):
+        for unit in units:
+            yield json.loads(maker({"unit": [json.dumps(unit)]})["outcome"][0])
+
+    return patch("bsq.dataset.job.run_units", run_units)
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
 def eventually(condition, seconds=60):
     end = time.monotonic() + seconds
     while not (result := condition()):
@@ -110,11 +159,11 @@ class Server:
 
     def workers(self):
         """Oldest first. Of those that it starts with, the last only reads headers."""
-        return [
-            p
-            for p in psutil.Process(self.process.pid).children()
-            if "spawn_main" in " ".join(p.cmdline())
-        ]
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                found += [child] * ("spawn_main" in " ".join(child.cmdline()))
+        return found
 
     def metric(self, name):
         """The sum of the samples that start with `name`."""

@@ -1,4 +1,4 @@
-"""Run by a test: a client that its parent has already used, inside DataLoader workers."""
+"""Run by a test: clients that their parent has already used, inside DataLoader workers."""
 
 import sys
 
@@ -9,21 +9,22 @@ import bsq
 
 
 class Images:
-    def __init__(self, client):
-        self.client = client
+    def __init__(self, *clients):
+        self.clients = clients
 
     def __len__(self):
         return 4
 
     def __getitem__(self, index):
-        return self.client.tokenize(np.full((128, 128, 3), 60 * index, np.uint8)).ids
+        pixels = np.full((128, 128, 3), 60 * index, np.uint8)
+        return np.stack([client.tokenize(pixels).ids for client in self.clients])
 
 
 if __name__ == "__main__":
-    images = Images(bsq.Client(sys.argv[1:], threads=2, device="cpu"))
+    images = Images(bsq.Client(threads=2, device="cpu"), bsq.Client(sys.argv[1]))
     expected = np.stack([images[index] for index in range(4)])
-    for method in ("fork", "spawn"):
-        batches = DataLoader(images, num_workers=2, multiprocessing_context=method, timeout=90)
+    for method, count in (("fork", 2), ("spawn", 1)):
+        batches = DataLoader(images, num_workers=count, multiprocessing_context=method, timeout=90)
         assert np.array_equal(np.concatenate(list(batches)), expected)
         assert np.array_equal(images[0], expected[0])
         print(method)

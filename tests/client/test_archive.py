@@ -11,7 +11,7 @@ from PIL import Image
 
 import bsq
 from builders import png
-from support import BIN, command, file_of, photo, psnr
+from support import BIN, file_of, invoke, photo, psnr
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def library(tmp_path, monkeypatch):
 
 
 def run(line, status=0):
-    done = command("bsq", *line.split(), text=True)
+    done = invoke("bsq", *line.split())
     assert done.returncode == status, done.stderr
     return done.stderr
 
@@ -32,7 +32,7 @@ def run(line, status=0):
 def records(line):
     return {
         r["input"]: r
-        for r in map(json.loads, command("bsq", *line.split(), "--json").stdout.splitlines())
+        for r in map(json.loads, invoke("bsq", *line.split(), "--json").stdout.splitlines())
     }
 
 

@@ -5,14 +5,13 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import bsq
-from support import BIN, command, eventually, file_of, photo, psnr, resealed
+from support import BIN, command, file_of, invoke, photo, psnr, resealed
 
 
 @pytest.fixture(autouse=True)
@@ -22,10 +21,10 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def run(line, status=0, **options):
-    done = command("bsq", *(line.split() if isinstance(line, str) else line), **options)
+def run(line, status=0):
+    done = invoke("bsq", *line.split())
     assert done.returncode == status, done.stderr
-    return done.stdout, done.stderr.decode()
+    return done.stdout, done.stderr
 
 
 def contents(folder):
@@ -60,7 +59,7 @@ def test_info(folder):
     assert (facts["width"], facts["quality"], facts["pack_name"]) == (160, 33, "codec")
     assert list(facts["parts"]) == ["tokens", "alpha", "icc_profile", "framing"]
     assert (
-        sum(facts["parts"].values()) == os.path.getsize("b.png.bsq") and b"device" in run("info")[0]
+        sum(facts["parts"].values()) == os.path.getsize("b.png.bsq") and "device" in run("info")[0]
     )
 
 
@@ -70,12 +69,10 @@ def test_the_summary_says_that_sixteen_bits_were_scaled(folder):
 
 
 def test_pipes(embedded):
-    data, _ = run("compress -", input=file_of(photo()))
+    data = command("bsq", "compress", "-", input=file_of(photo())).stdout
     assert data == embedded.compress(photo())
-    assert run("decompress - --format ppm --quiet", input=data) == (
-        file_of(embedded.decompress(data), "PPM"),
-        "",
-    )
+    done = command("bsq", "decompress", "-", "--format=ppm", "--quiet", input=data, check=True)
+    assert (done.stdout, done.stderr) == (file_of(embedded.decompress(data), "PPM"), b"")
 
 
 def test_binary_is_not_written_to_a_terminal():
@@ -173,10 +170,8 @@ def test_a_private_input_gives_a_private_output():
 
 def start_after(setup, line):
     """Not `preexec_fn`: with gRPC open in this process, that can abort the child."""
-    code = f"import os, resource, signal, sys; {setup}; os.execv(sys.argv[1], sys.argv[1:])"
-    return subprocess.Popen(
-        [sys.executable, "-c", code, BIN / "bsq", *line.split()], stderr=subprocess.PIPE
-    )
+    code = f"import resource, signal, sys, time; from bsq.cli import convert, main; {setup}; main.main()"
+    return subprocess.Popen([sys.executable, "-c", code, *line.split()], stderr=subprocess.PIPE)
 
 
 def test_a_full_disk_leaves_the_old_file(folder, monkeypatch):
@@ -192,15 +187,14 @@ def test_a_full_disk_leaves_the_old_file(folder, monkeypatch):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_while_writing_leaves_nothing(folder, embedded, stop):
-    (folder / "big.bsq").write_bytes(embedded.compress(photo(2500, 2000)))
-    process = start_after(
-        f"signal.signal({stop}, signal.SIG_DFL)", "decompress big.bsq --format avif"
-    )
-    eventually(lambda: any(folder.glob(".*.partial")))
-    time.sleep(0.5)  # past the encoder's import, where Python would wrap the interrupt
+    (folder / "a.bsq").write_bytes(embedded.compress(photo()))
+    handler = "default_int_handler" if stop == signal.SIGINT else "SIG_DFL"  # as in a terminal
+    slow = "convert.write_image = lambda *_: print(file=sys.stderr, flush=True) or time.sleep(60)"
+    process = start_after(f"signal.signal({stop}, signal.{handler}); {slow}", "decompress a.bsq")
+    assert process.stderr.read(1) == b"\n" and any(folder.glob(".*.partial"))
     process.send_signal(stop)
     assert process.communicate(timeout=60)[1] == b"bsq: interrupted\n" and process.returncode == 130
-    assert sorted(os.listdir()) == ["a.png", "big.bsq"]
+    assert sorted(os.listdir()) == ["a.bsq", "a.png"]
 
 
 def test_stats(folder):
@@ -214,7 +208,7 @@ def test_stats(folder):
     rng = np.random.default_rng(0)
     bsq.Tokens.from_ids(511 * rng.integers(2, size=(99, 99)), 9).save("collapsed.npz")
     bsq.Tokens.from_ids(rng.integers(512, size=(99, 99)), 9).save("healthy.npz")
-    assert b"balanced but move together" in run("stats collapsed.npz")[0]
+    assert "balanced but move together" in run("stats collapsed.npz")[0]
     healthy = json.loads(run("stats healthy.npz --json")[0])
     assert (healthy["codes_in_use"], healthy["warnings"]) == (512, []) and 490 < healthy[
         "perplexity"

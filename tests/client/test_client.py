@@ -84,8 +84,8 @@ def test_an_image_larger_than_a_message(remote, embedded):
     padded = file_of(pixels, "BMP") + bytes(70 * 2**20)
     assert remote.compress(padded) == embedded.compress(pixels)
     large, ticks = photo(2100, 1100), []
-    data = remote.run("compress", large, progress=lambda *tick: ticks.append(tick)).value
-    assert data == embedded.compress(large) and ticks == [(done, 6) for done in range(1, 7)]
+    data = remote.run("compress", large, quality=1, progress=lambda *tick: ticks.append(tick)).value
+    assert data == embedded.compress(large, 1) and ticks == [(done, 6) for done in range(1, 7)]
     assert remote.decompress(data) == embedded.decompress(data)
 
 
@@ -187,7 +187,7 @@ def test_info(client, embedded):
 
 def test_deadlines(client):
     with pytest.raises(bsq.DeadlineExceeded):
-        bsq.Client(client.settings.servers, timeout=0.05).compress(photo(3000, 3000))
+        bsq.Client(client.settings.servers, timeout=0.01).compress(photo(2100, 1100))
 
 
 def test_map_is_ordered_lazy_and_lets_one_item_fail_alone(client):
@@ -273,10 +273,10 @@ async def cancelled(client, has_begun):
     return underneath
 
 
-def test_inside_forked_and_spawned_data_loader_workers(client):
+def test_inside_forked_and_spawned_data_loader_workers(server):
     script = Path(__file__).with_name("data_loader.py")
     done = subprocess.run(
-        [sys.executable, script, *client.settings.servers],
+        [sys.executable, script, server.address],
         capture_output=True,
         text=True,
         timeout=200,

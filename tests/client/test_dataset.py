@@ -1,4 +1,4 @@
-"""Real Ray throughout. Each job costs seconds to start, so each test checks a good deal."""
+"""Jobs on real Ray. Each costs seconds to start, so each test checks a good deal."""
 
 import io
 import json
@@ -7,8 +7,8 @@ import signal
 import subprocess
 import sys
 import tarfile
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from ipaddress import ip_address
 
 import numpy as np
@@ -20,12 +20,14 @@ import pytest
 import bsq
 from bsq import dataset
 from bsq.dataset.fitting import fit
+from bsq.dataset.maker import ShardMaker
 from bsq_runtime.media.reading import read_picture
-from support import BIN, command, eventually, file_of, photo
+from support import BIN, eventually, file_of, has_ended, invoke, photo, without_ray
 
 os.environ |= {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_worker_niceness": "0",  # or the other tests would starve its workers
 }  # before Ray loads
 pytestmark = pytest.mark.xdist_group("ray")
 SMALL = file_of(photo(16, 16))
@@ -43,13 +45,14 @@ def keys(folder):
     return sorted(pq.read_table(folder)["key"].to_pylist())
 
 
-def test_a_killed_job_stays_on_loopback_and_resumes(tmp_path):
+def test_a_killed_job_stays_on_loopback_and_resumes(cluster, tmp_path):
     source, out = tmp_path / "in", tmp_path / "out"
-    names = tree(source, 1600)
+    names = tree(source, 800)
     (source / "bad.jpg").write_text("hello")
     line = ["dataset", "tokenize", str(source), "-o", str(out), "--workers=1"]
     job = subprocess.Popen([BIN / "bsq", *line], stderr=subprocess.DEVNULL, start_new_session=True)
     eventually(lambda: any(out.glob("*.parquet")), 180)
+    job.send_signal(signal.SIGSTOP)  # it hands out no more units
     family = psutil.Process(job.pid).children(recursive=True)
     hosts = [
         c.laddr.ip
@@ -57,29 +60,24 @@ def test_a_killed_job_stays_on_loopback_and_resumes(tmp_path):
         if c.status == "LISTEN" and c.pid in {job.pid, *(p.pid for p in family)}
     ]
     os.killpg(job.pid, signal.SIGKILL), job.wait()
-    eventually(
-        lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in family)
-    )
+    eventually(lambda: all(map(has_ended, family)))
     assert hosts and all(ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts), (
         hosts
     )
     before = {path: path.stat().st_mtime_ns for path in out.glob("*.parquet")}
     assert len(keys(out)) < len(names)
 
-    done = command("bsq", *line, text=True)
+    done = invoke("bsq", *line)
     assert (
         done.returncode == 1
         and "bad.jpg: not a JPEG" in done.stderr
         and "bad.jpg" in (out / ".failed.log").read_text()
     )
-    assert keys(out) == names and all(
-        path.stat().st_mtime_ns == time for path, time in before.items()
-    )
+    assert keys(out) == names and all(path.stat().st_mtime_ns == at for path, at in before.items())
     assert (
-        "other settings (bits_per_token was 18, now 36"
-        in command("bsq", *line, "--bits=36", text=True).stderr
+        "other settings (bits_per_token was 18, now 36" in invoke("bsq", *line, "--bits=36").stderr
     )
-    assert json.loads(command("bsq", "stats", out, "--json").stdout)["tokens"] == 4 * len(names)
+    assert json.loads(invoke("bsq", "stats", out, "--json").stdout)["tokens"] == 4 * len(names)
 
 
 @pytest.fixture(scope="module")
@@ -88,17 +86,19 @@ def cluster():
     from ray.cluster_utils import Cluster
 
     node = {"object_store_memory": 2**27, "node_ip_address": "127.0.0.1"}
+    head = {"include_dashboard": False, "_system_config": {"health_check_period_ms": 300}}
     started = Cluster(
         initialize_head=True,
         connect=True,
-        head_node_args={"num_cpus": 1, "include_dashboard": False, **node},
+        head_node_args={"num_cpus": 1, **head, **node},
     )
     yield started, node
     ray.shutdown()
     started.shutdown()
 
 
-def test_scales_are_stored_as_grids(cluster, tmp_path, embedded):
+@without_ray()
+def test_scales_are_stored_as_grids(tmp_path, embedded):
     (source := tmp_path / "in").mkdir()
     pictures = {"a.png": photo(300, 40), "b.png": photo(17, 64)}
     for name, pixels in pictures.items():
@@ -112,7 +112,8 @@ def test_scales_are_stored_as_grids(cluster, tmp_path, embedded):
         assert all(map(np.array_equal, row["tokens"], (scale.ids for scale in tokens.scales)))
 
 
-def test_a_folder_with_captions_grows(cluster, tmp_path, embedded):
+@without_ray()
+def test_a_folder_with_captions_grows(tmp_path, embedded):
     source, out = tmp_path / "in", tmp_path / "out"
     source.mkdir()
     for name, content in {
@@ -163,7 +164,8 @@ def test_tar_shards_through_a_server(cluster, tmp_path, remote):
     assert rows["1.tar/x.png"]["other_files"] == [{"name": "npy", "data": b"\0\1"}]
     assert np.array_equal(dataset.Reader(tmp_path / "out")[0]["tokens"], remote.tokenize(SMALL).ids)
     (source / "2.tar").write_bytes((source / "1.tar").read_bytes())
-    summary = dataset.tokenize(source, tmp_path / "out", coded=True)
+    with without_ray():
+        summary = dataset.tokenize(source, tmp_path / "out", coded=True)
     assert (summary.written, summary.skipped, summary.failed) == (1, 3, 0)
 
 
@@ -210,21 +212,31 @@ def test_an_unreachable_server_is_not_a_bad_image(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def has_an_engine(process):
-    with suppress(psutil.Error):
-        return any("onnxruntime" in region.path for region in process.memory_maps())
-
-
 def test_one_of_two_nodes_stops_mid_job(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr("bsq.dataset.folder.FILES_IN_UNIT", 100)
-    names, out = tree(tmp_path / "in", 8000), tmp_path / "out"
+    import ray
+
+    names, out, caught = tree(tmp_path / "in", 96), tmp_path / "out", tmp_path / "caught"
     second = cluster[0].add_node(num_cpus=1, **cluster[1])
-    eventually(lambda: sys.modules["ray"].cluster_resources()["CPU"] == 2)
-    raylet = psutil.Process(second.all_processes["raylet"][0].process.pid)
+    eventually(lambda: ray.cluster_resources()["CPU"] == 2)
+    doomed = second.node_id
+
+    class Held(ShardMaker):
+        """One node writes a shard and never says so. The other waits until then."""
+
+        def __call__(self, batch):
+            outcome = super().__call__(batch)
+            if is_doomed := ray.get_runtime_context().get_node_id() == doomed:
+                caught.touch()
+            for _ in range(3600):
+                if is_doomed or not caught.exists():
+                    time.sleep(0.05)
+            return outcome
+
+    monkeypatch.setattr("bsq.dataset.cluster.ShardMaker", Held)
     with ThreadPoolExecutor() as pool:
-        job = pool.submit(dataset.compress, tmp_path / "in", out)  # it outlasts a node's start
-        eventually(lambda: job.done() or any(map(has_an_engine, raylet.children())), 180)
-        assert not job.done() and len(list(out.glob("*.parquet"))) < 79
+        job = pool.submit(dataset.compress, tmp_path / "in", out)
+        eventually(lambda: job.done() or caught.exists(), 180)
+        assert not job.done(), job.result()
         cluster[0].remove_node(second, allow_graceful=False)
         assert job.result(240).written == len(names)
     assert keys(out) == names

@@ -20,19 +20,16 @@ from bsq.dataset.shuffling import Order
 from bsq.dataset.storage import Place
 from bsq_runtime.packs.catalog import SHIPPED
 from builders import tar_of
-from support import GOLDEN, file_of, photo
+from support import GOLDEN, file_of, photo, without_ray
 
 SMALL, OTHER = file_of(photo(16, 16)), file_of(255 - photo(24, 16))
 
 
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
-    def run_units(maker, units, *_):
-        for unit in units:
-            yield json.loads(maker({"unit": [json.dumps(unit)]})["outcome"][0])
-
-    monkeypatch.setattr("bsq.dataset.job.run_units", run_units)
     monkeypatch.chdir(tmp_path)
+    with without_ray():
+        yield
 
 
 def put(files):

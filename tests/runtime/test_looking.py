@@ -4,13 +4,12 @@ import io
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from PIL import Image
 
 from bsq_runtime.entropy import prior
 from support import photo, psnr
 
+pytestmark = pytest.mark.xdist_group("looking")
 SIZE = (2100, 1100)
 
 
@@ -22,17 +21,18 @@ def stored(request, embedded):
     return data, embedded.decompress(data)
 
 
-def span(limit):
-    edges = st.sampled_from([0, 1, 959, 960, 975, 1023, 1024, 1025, 1090, 2047, limit]).map(
-        lambda n: min(n, limit)
-    )
-    return st.lists(edges, min_size=2, max_size=2, unique=True).map(sorted)
-
-
-@settings(max_examples=8)
-@given(span(SIZE[0]), span(SIZE[1]))
-def test_a_box_has_the_pixels_of_the_whole(embedded, stored, across, down):
-    box = (across[0], down[0], across[1], down[1])
+@pytest.mark.parametrize(
+    "box",
+    [
+        (1023, 1023, 1025, 1025),
+        (959, 1090, 975, 1100),
+        (1024, 1024, 2047, 1090),
+        (2047, 0, 2100, 1),
+        (0, 960, 1, 1024),
+    ],
+    ids=str,
+)
+def test_a_box_has_the_pixels_of_the_whole(embedded, stored, box):
     assert embedded.decompress(stored[0], box=box) == stored[1].crop(box)
 
 

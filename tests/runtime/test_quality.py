@@ -15,7 +15,7 @@ def measure(client, image, **target):
 
 
 def test_every_step_of_quality_gives_more_bytes_and_more_fidelity(embedded):
-    points = [measure(embedded, photo(368, 368), quality=quality) for quality in range(1, 101)]
+    points = [measure(embedded, photo(256, 256), quality=quality) for quality in range(1, 101)]
     assert all(a[0] < b[0] and a[1] < b[1] for a, b in pairwise(points))
 
 

@@ -16,7 +16,7 @@ from bsq_runtime.formats.contents import ChunkType, Layout
 from bsq_runtime.networks.tiling import Area
 from bsq_runtime.packs.catalog import Catalog
 from bsq_runtime.packs.schedules import Ladders
-from support import command, file_of, photo, psnr, shared
+from support import file_of, invoke, photo, psnr, shared
 
 PACK = Catalog().named("scales")
 
@@ -90,10 +90,10 @@ def test_a_file_must_hold_whole_scales_of_a_pack_that_has_them(embedded):
 def test_the_command_line(tmp_path, monkeypatch, embedded):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a.png").write_bytes(file_of(photo()))
-    assert command("bsq", "tokenize", "a.png", "--model=scales", "-o", "a.npz").returncode == 0
-    assert command("bsq", "detokenize", "a.npz", "-o", "b.png").returncode == 0
+    assert invoke("bsq", "tokenize", "a.png", "--model=scales", "-o", "a.npz").returncode == 0
+    assert invoke("bsq", "detokenize", "a.npz", "-o", "b.png").returncode == 0
     assert np.load("a.npz")["ids5"].shape == (8, 10) and psnr(Image.open("b.png"), photo()) > 26
-    stats = json.loads(command("bsq", "stats", "a.npz", "--json").stdout)
+    stats = json.loads(invoke("bsq", "stats", "a.npz", "--json").stdout)
     assert stats["tokens"] == 1 + 2 + 6 + 20 + 80 + 80 and stats["coded_bits_per_token"] < 66
 
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import bsq
-from support import Server, command, eventually, file_of, photo
+from support import Server, command, eventually, file_of, has_ended, photo
 
 HUGE = file_of(Image.new("1", (10_000, 10_000)))  # 100 megapixels
 LARGE_QUEUE = 'bsq_queue_pixels{lane="large"'
@@ -68,7 +68,7 @@ def test_sigterm_drains_within_its_bound_and_exits_0(tmp_path, seconds, finishes
             server, pool, bsq.Client(server.address, retries=0).compress, image
         )
         os.killpg(server.process.pid, signal.SIGTERM)
-        assert server.process.wait(150) == 0 and not any(worker.is_running() for worker in workers)
+        assert server.process.wait(150) == 0 and all(map(has_ended, workers))
         assert (
             running.exception() is None
             if finishes
@@ -90,6 +90,4 @@ def test_losing_one_of_two_replicas_loses_no_request(tmp_path, embedded, stop):
                 assert first.metric("bsq_pixels_total") and second.metric("bsq_pixels_total")
                 first.process.send_signal(stop)
         assert results == [embedded.compress(image) for image in images]
-        eventually(
-            lambda: all(not w.is_running() or w.status() == psutil.STATUS_ZOMBIE for w in workers)
-        )
+        eventually(lambda: all(map(has_ended, workers)))

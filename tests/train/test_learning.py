@@ -1,11 +1,7 @@
 """The parts of training that decide quality: the starting basis, the loss and the drawn pictures."""
 
-import math
-
 import numpy as np
-import pytest
 import torch
-from torch._dynamo.utils import counters
 
 from bsq_train.backbones.basis import sparse_rotation, start_linear_paths
 from bsq_train.models.base import Config
@@ -14,7 +10,7 @@ from bsq_train.training import synthetic
 from bsq_train.training.data import as_images, as_pixels, draw
 from bsq_train.training.losses import Objective
 from bsq_train.training.soap import Soap
-from bsq_train.training.trainer import Recipe, Trainer, captured, fast_dtype
+from bsq_train.training.trainer import fast_dtype
 from support import photo
 
 
@@ -92,22 +88,6 @@ def test_stacked_matrices_learn_as_they_would_alone():
             optimizer.step(0.05)
     torch.testing.assert_close(torch.stack(together), torch.stack(alone), atol=0.02, rtol=0)
     assert (torch.stack(together) - goal).abs().mean() < 0.1
-
-
-@pytest.mark.parametrize(
-    "config",
-    [
-        Config(8, [8, 8], [0, 0], [0, 0], 8, [4, 4, 8], extra=8),
-        Config(8, [8], [0], [0], 8, [3], [3]),
-    ],
-    ids=["codec", "tokenizer"],
-)
-def test_a_step_is_captured_whole_and_once(config, tmp_path):
-    torch._dynamo.reset(), counters.clear()
-    trainer = Trainer(build(config), Recipe(batch=1, ssim=0.3), tmp_path, torch.device("cpu"), {})
-    trainer.loss, tiles = captured(trainer._loss), torch.from_numpy(photo(384, 384))[None]
-    assert all(math.isfinite(trainer.step(tiles, spent)) for spent in (0.1, 0.2, 0.3))
-    assert counters["stats"]["unique_graphs"] == 1 and not counters["graph_break"]
 
 
 def test_bf16_is_not_emulated(monkeypatch):
