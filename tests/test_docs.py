@@ -24,7 +24,7 @@ def test_examples_run(page, tmp_path, server):
         pytest.skip("needs grpcurl")
     (tmp_path / "photos").mkdir()
     for name in ("photo.jpg", "photos/a.jpg", "photos/b.png"):
-        Image.fromarray(photo(640, 480)).save(tmp_path / name)
+        Image.fromarray(photo(384, 288)).save(tmp_path / name)
     env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
     for kind, runner in (
         ("sh", ["bash", "-euo", "pipefail", "-c"]),

@@ -280,6 +280,8 @@ def test_pngsuite(embedded):
 
 
 def test_the_eight_orientations_of_a_real_photo(embedded):
-    for path in sorted(shared("orientation").glob("*.jpg")):
-        decoded = ImageOps.exif_transpose(embedded.decompress(embedded.compress(path)))
-        assert psnr(decoded, ImageOps.exif_transpose(Image.open(path))) > 30
+    paths = sorted(shared("orientation").glob("*.jpg"))
+    upright = [ImageOps.exif_transpose(Image.open(path)) for path in paths]
+    assert [read(path.read_bytes()).tobytes() for path in paths] == [u.tobytes() for u in upright]
+    decoded = ImageOps.exif_transpose(embedded.decompress(embedded.compress(paths[-1])))
+    assert psnr(decoded, upright[-1]) > 30

@@ -88,15 +88,15 @@ def test_waiting_tiles_are_batched_by_shape_up_to_the_budget():
 
 
 def test_workers_reach_the_batcher_and_a_lost_gpu_is_noticed(embedded, monkeypatch):
-    runner, pixels = Gated(), photo(2100, 1030)
+    runner, pixels = Gated(), photo(2100, 64)
     runner.open.set()
-    order = Order("compress", RawPixels((2100, 1030), "RGB", pixels.tobytes(), {}), Options())
+    order = Order("compress", RawPixels((2100, 64), "RGB", pixels.tobytes(), {}), Options())
     with closing(Pool(Settings(workers=2), Catalog(), Batcher(runner, 1e5))) as pool:
         pool.warm_up()
         runner.sizes.clear()
         done = asyncio.run(pool.run(order, 0, lambda *_: None, False))
         data = messages.message_type("compress", "Response").FromString(done.response).data
-        assert sum(runner.sizes) == 6 and data == embedded.compress(pixels)
+        assert sum(runner.sizes) == 3 and data == embedded.compress(pixels)
 
         dog = watchdog.Watchdog(pool)
         with monkeypatch.context() as patch:

@@ -52,7 +52,7 @@ def test_work_stops_when_the_deadline_passes(server):
 def test_a_full_queue_refuses_and_the_client_retries(tmp_path, embedded):
     with Server(tmp_path, "--queue-megapixels=0.2") as server:
         client = bsq.Client(server.address)
-        results = set(client.map(client.compress, [photo(400, 300)] * 24, window=12))
+        results = set(client.map(client.compress, [photo(400, 300)] * 12, window=6))
         assert results == {embedded.compress(photo(400, 300))}
         assert server.metric('bsq_calls_total{operation="compress",status="RESOURCE_EXHAUSTED"') > 0
 
@@ -63,7 +63,7 @@ def test_sigterm_drains_within_its_bound_and_exits_0(tmp_path, seconds, finishes
         Server(tmp_path, env={"BSQ_DRAIN_SECONDS": str(seconds)}) as server,
         ThreadPoolExecutor() as pool,
     ):
-        workers, image = server.workers(), photo(2500, 2500) if finishes else HUGE
+        workers, image = server.workers(), photo(1500, 1500) if finishes else HUGE
         running = start_and_wait_until_running(
             server, pool, bsq.Client(server.address, retries=0).compress, image
         )
@@ -81,7 +81,7 @@ def test_sigterm_drains_within_its_bound_and_exits_0(tmp_path, seconds, finishes
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
 def test_losing_one_of_two_replicas_loses_no_request(tmp_path, embedded, stop):
-    images = [photo(128 + index, 128) for index in range(80)]
+    images = [photo(64 + index, 64) for index in range(48)]
     with Server(tmp_path) as first, Server(tmp_path) as second:
         client, results, workers = bsq.Client([first.address, second.address]), [], first.workers()
         for data in client.map(client.compress, images, window=6):

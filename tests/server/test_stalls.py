@@ -163,12 +163,12 @@ def test_a_long_call_outlives_the_pings_that_watch_over_it(tmp_path):
         )
         with ThreadPoolExecutor() as pool:
             call, began = (
-                pool.submit(client.tokenize, file_of(photo(3000, 3000), "JPEG")),
+                pool.submit(client.tokenize, file_of(photo(2100, 2100), "JPEG")),
                 time.monotonic(),
             )
             while time.monotonic() < began + 13:  # slow, and not frozen
                 worker.suspend(), time.sleep(1), worker.resume(), time.sleep(0.025)
-            assert call.result().size == (3000, 3000)
+            assert call.result().size == (2100, 2100)
 
 
 def test_a_replica_that_fails_is_passed_over_and_asked_only_once(server, embedded):

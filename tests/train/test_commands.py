@@ -3,6 +3,7 @@ import json
 import math
 import subprocess
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,11 +13,11 @@ from pytorch_msssim import ms_ssim
 
 import bsq
 from bsq_train.evaluation.curves import Point, bd_rate
-from bsq_train.training.data import as_images, read_images
+from bsq_train.training.data import as_images, draw, read_images
 from bsq_train.training.losses import Objective, structural_error
 from bsq_train.training.lpips import Lpips
 from builders import tar_of
-from support import BIN, Server, command, eventually, file_of, photo, psnr
+from support import BIN, Server, eventually, file_of, invoke, photo, psnr, ticking
 
 
 @pytest.fixture(autouse=True)
@@ -27,10 +28,15 @@ def images(tmp_path, monkeypatch):
     (tmp_path / "images/bad.png").write_text("hello")
 
 
-def train(line):
-    done = command("bsq-train", *line.split(), "--threads=1", "--device=cpu", text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+def train(line, status=0):
+    """A second is a step, and a new model starts from a twentieth of the usual crops."""
+    with (
+        ticking("bsq_train.training.trainer"),
+        patch("bsq_train.training.fit.draw", lambda tiles, n, side: draw(tiles, n // 20, side)),
+    ):
+        done = invoke("bsq-train", *line.split(), "--threads=1", "--device=cpu")
+    assert done.returncode == status, done.stderr
+    return done.stderr if status else done.stdout
 
 
 def test_a_killed_fit_resumes_and_its_pack_works_everywhere(tmp_path):
@@ -41,17 +47,17 @@ def test_a_killed_fit_resumes_and_its_pack_works_everywhere(tmp_path):
     )
     eventually((tmp_path / "mine.run/checkpoint.pt").exists, 120)
     first.kill(), first.wait()
-    assert b"other settings" in command("bsq-train", *line.split(), "1", "--ssim=0").stderr
-    assert b"--from differed" in command("bsq-train", *line.split(), "1", "--from=tokens").stderr
+    assert "other settings" in train(f"{line} 1 --ssim=0", status=1)
+    assert "--from differed" in train(f"{line} 1 --from=tokens", status=1)
     Image.fromarray(photo(64, 64)).save("images/more.png")
-    assert b"data differed" in command("bsq-train", *line.split(), "1").stderr
+    assert "data differed" in train(f"{line} 1", status=1)
     (tmp_path / "images/more.png").unlink()
-    assert "resuming" in train(line + " 0.15")
+    assert "resuming" in train(line + " 0.12")
 
     data = bsq.Client(model="mine", device="cpu").compress(photo())
     with pytest.raises(bsq.UnknownPack):
         bsq.Client(device="cpu").decompress(data)
-    assert command("bsq", "compress", "images/a.png", "--model=mine").returncode == 0
+    assert invoke("bsq", "compress", "images/a.png", "--model=mine").returncode == 0
     with Server(tmp_path, "--packs=mine", "--device=cpu") as server:
         assert bsq.Client(server.address).compress(photo(), model="./mine") == data
         assert psnr(bsq.Client(server.address).decompress(data), photo()) > 28

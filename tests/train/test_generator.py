@@ -1,7 +1,7 @@
 """The masked generator, on pictures so plain that it learns them in seconds."""
 
+import re
 import subprocess
-import sys
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +17,11 @@ from bsq.dataset.job import _model_settings
 from bsq.dataset.maker import ShardMaker
 from bsq.dataset.storage import Place
 from bsq_runtime.options import Options
-from bsq_train import cli
 from bsq_train.evaluation.dinov2 import frechet_distance
 from bsq_train.generator import masking
 from bsq_train.generator.design import read_generator
 from bsq_train.generator.inpainting import smooth_fill
-from support import BIN, GOLDEN, eventually, file_of, photo
+from support import BIN, GOLDEN, eventually, file_of, invoke, photo, ticking
 
 pytestmark = pytest.mark.xdist_group("generator")
 COLOURS = {"red": (200, 30, 30), "blue": (30, 30, 200)}
@@ -47,13 +46,12 @@ def dataset(folder, model="tokens", stored="ids"):
     return folder
 
 
-def generator(line):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "argv", ["bsq-train", "generator", *line.split()])
-        try:
-            cli.main()
-        finally:
-            torch.set_flush_denormal(False)  # other tests in this process need them
+def generator(line, status=0):
+    """A second is a step."""
+    with ticking("bsq_train.generator.fit"):
+        done = invoke("bsq-train", "generator", *line.split())
+    assert done.returncode == status, done.stderr
+    return done.stderr if status else done.stdout
 
 
 def pictures(folder):
@@ -73,9 +71,9 @@ def trained(tmp_path_factory):
     eventually((folder / "gen/checkpoint.pt").exists, 120)
     first.kill(), first.wait()
     before = torch.load(folder / "gen/checkpoint.pt")
-    generator(f"{line} 0.12")
+    generator(f"{line} 4")
     after = torch.load(folder / "gen/checkpoint.pt")
-    assert 0 < before["seconds"] < 7.2 <= after["seconds"] and before["steps"] < after["steps"]
+    assert 0 < before["seconds"] < 240 <= after["seconds"] and before["steps"] < after["steps"]
     assert len(list((folder / "gen/samples").glob("*.png"))) > 1
     return folder / "gen"
 
@@ -91,8 +89,7 @@ def test_samples_follow_the_label_and_the_seed(trained, tmp_path):
         generator(f"sample {trained} -o {tmp_path / name} -n 2 --seed {seed} --temperature 9")
     first, same, other = (pictures(tmp_path / name) for name in "abc")
     assert np.array_equal(first, same) and not np.array_equal(first, other)
-    with pytest.raises(SystemExit, match="already exists"):
-        generator(f"sample {trained} -o {tmp_path / 'a'} --seed 1")
+    assert "already exists" in generator(f"sample {trained} -o {tmp_path}/a --seed 1", status=1)
 
 
 @pytest.mark.parametrize(("mode", "size"), [("RGBA", (90, 70)), ("L", (20, 9))])
@@ -131,15 +128,14 @@ def test_bad_input_is_named(trained, tmp_path):
         (f"fit {data} -o {out} --label shade", "no labels in 'shade'.*colour"),
         (f"fit {data} -o {trained} --label colour", "differs in its width, depth"),
     ):
-        with pytest.raises(SystemExit, match=message):
-            generator(line)
+        assert re.search(message, generator(line, status=1))
     assert not out.exists()
 
 
 @pytest.mark.parametrize("stored", ["ids", "bsq"])
 def test_scales_a_scale_at_a_time(tmp_path, stored):
     data, gen = dataset(tmp_path / "data", "scales", stored), tmp_path / "gen"
-    generator(f"fit {data} -o {gen} {SMALL} --minutes 0.003")
+    generator(f"fit {data} -o {gen} {SMALL} --minutes 0.01")
     design, weights, _ = read_generator(gen)
     assert design.grids == [[1, 1]] * 4 + [[2, 2]] * 2 and design.groups == [8] * 8
     assert max(max(tensor.shape) for tensor in weights.values()) == 256
@@ -153,7 +149,7 @@ def test_scales_a_scale_at_a_time(tmp_path, stored):
 def test_two_processes_under_torchrun_on_a_pack_of_ones_own(tmp_path):
     data = dataset(tmp_path / "data", pack := GOLDEN / "user/six")
     line = (
-        f"generator fit {data} -o {tmp_path}/gen --model {pack} {SMALL} --minutes 0.02 --window 3"
+        f"generator fit {data} -o {tmp_path}/gen --model {pack} {SMALL} --minutes 0.005 --window 3"
     )
     launch = (
         "--nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
@@ -169,14 +165,12 @@ def test_two_processes_under_torchrun_on_a_pack_of_ones_own(tmp_path):
     assert pictures(tmp_path / "out")[0].shape == (24, 24, 3)
 
 
-def test_eval(trained, capsys):
-    try:
-        generator(f"eval {trained} -n 4")
-    except SystemExit as error:
-        if "dinov2" not in str(error):
-            raise
+def test_eval(trained):
+    done = invoke("bsq-train", "generator", "eval", trained, "-n", 4)
+    if done.returncode and "dinov2" in done.stderr:
         pytest.skip("needs DINOv2 from Hugging Face")
-    report = capsys.readouterr().out
+    assert done.returncode == 0, done.stderr
+    report = done.stdout
     assert "Fréchet distance on DINOv2's features" in report and "FID" not in report
 
 

@@ -16,7 +16,7 @@ from bsq_train.export.pack import export_exactly
 from bsq_train.importers.command import load_published
 from bsq_train.models.infinity import Infinity, _averaging
 from checkpoints import small_infinity, small_vit
-from support import Server, command, photo, psnr, shared
+from support import Server, invoke, photo, psnr, shared, ticking
 
 
 def imported(checkpoint, folder):
@@ -89,9 +89,8 @@ def test_data_trains_a_prior_that_saves_bytes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.save(small_vit(patch=8, side=8), "vit.pt")
     Image.fromarray(photo(384, 384)).save("a.png")
-    done = command(
-        "bsq-train", *["import", "vit.pt", "-o", "coded", "--data", ".", "--minutes", "0.03"]
-    )
+    with ticking("bsq_train.training.prior_fit"):
+        done = invoke("bsq-train", "import", "vit.pt", "-o", "coded", "--data=.", "--minutes=0.2")
     assert done.returncode == 0, done.stderr
     plain, coded = (bsq.Client(model=p) for p in (imported(tmp_path / "vit.pt", tmp_path), "coded"))
     tokens = plain.tokenize(photo(256, 256)[::-1])
