@@ -14,6 +14,7 @@ import zipfile
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 if __name__ == "__main__":
@@ -29,14 +30,19 @@ with (
 
     import bsq
     import builders
+    import movies
     from bsq.dataset.annotations import read_annotations
     from bsq_proto.v1 import bsq_pb2, messages
     from bsq_runtime.engine import Engine
+    from bsq_runtime.formats import version2
     from bsq_runtime.formats.version1 import in_sections
+    from bsq_runtime.formats.version2 import RawChunk
+    from bsq_runtime.formats.video import GROUP, INDEX, VideoFile, alone
     from bsq_runtime.jobs import Job
     from bsq_runtime.media import parts as side_parts
     from bsq_runtime.media.colour import as_viewed
     from bsq_runtime.media.reading import file_pixels, read_picture
+    from bsq_runtime.media.video.reading import open_clip
     from bsq_runtime.media.writing import image_file
     from bsq_runtime.packs.catalog import SHIPPED, Catalog
     from bsq_runtime.packs.manifest import Manifest
@@ -52,6 +58,33 @@ def container(data):
     with suppress(bsq.Error):
         ENGINE.run(Job("decompress_tokens", resealed(data)))
     ENGINE.run(Job("decompress", resealed(data), format="png"))
+
+
+def clip(data):
+    """As the index of a file whose checksums are right, and as the data of its one group."""
+    sound = VideoFile(io.BytesIO(_clip()))
+    group = sound.group(0)
+    with suppress(bsq.Error):
+        chunks = [RawChunk(INDEX, 0, data), RawChunk(GROUP, 0, group.alpha + group.colour)]
+        file = VideoFile(io.BytesIO(whole := version2.frame(sound.header, chunks)))
+        assert file.index.timeline.time(file.count) > file.index.timeline.time(0) >= 0
+        file.check()
+        ENGINE.run(Job("decompress_frames", whole))
+    group = group._replace(alpha=data[: len(group.alpha)], colour=data[len(group.alpha) :])
+    ENGINE.run(Job("decompress_frames", alone(sound.header.pack, sound.header.size, group, 25)))
+
+
+@cache
+def _clip():
+    frames = np.stack([np.dstack([photo(9, 9), photo(9, 9)[..., 0]])] * 2)
+    return ENGINE.run(Job("compress_frames", frames)).value
+
+
+def movie(data):
+    """FFmpeg does most of the parsing. This is for what we make of its answers."""
+    opened = open_clip(data)
+    opened.copy_tracks(io.BytesIO(), False)
+    assert len({frame.pixels.shape[:2] for frame in islice(opened.frames(), 4)}) == 1
 
 
 def tokens(data):
@@ -154,7 +187,19 @@ def _checkpoint():
 
 PARSERS = {
     parser.__name__: parser
-    for parser in (container, tokens, manifest, wire, image, parts, tar, annotations, checkpoint)
+    for parser in (
+        container,
+        clip,
+        movie,
+        tokens,
+        manifest,
+        wire,
+        image,
+        parts,
+        tar,
+        annotations,
+        checkpoint,
+    )
 }
 
 
@@ -162,6 +207,18 @@ PARSERS = {
 def seeds(name):
     if name == "checkpoint":
         return [zipfile.ZipFile(io.BytesIO(_checkpoint())).read("archive/data.pkl")]
+    if name == "clip":
+        file = VideoFile(io.BytesIO(_clip()))
+        about = {"tags": {"title": "a"}, "chapters": [[0, 40, {}]], "plays": 2}
+        indices = (file.index, replace(file.index, about=about))
+        return [
+            *(index.to_bytes() for index in indices),
+            file.group(0).alpha + file.group(0).colour,
+        ]
+    if name == "movie":
+        frames = movies.panning(2, 16, 16)
+        kinds = ("mp4", "matroska", "mpegts")
+        return [movies.movie(frames, kind, sound="aac", fflags="+bitexact") for kind in kinds]
     exif = Image.Exif()
     exif[274], exif[271] = 6, "maker"
     rich = Image.fromarray(np.dstack([photo(20, 9), photo(20, 9)[..., 0]]))
@@ -190,6 +247,8 @@ def seeds(name):
         Job("tokenize", file_of(photo(9, 9))),
         Job("detokenize", plain, format="jpeg"),
         Job("compress_tokens", codec),
+        Job("tokenize_frames", photo(9, 9)[None]),
+        Job("compress_frames", photo(9, 9)[None], fine_quality=2.5),
         Job("decompress", files[0], format="tiff"),
     ]
     with zipfile.ZipFile(io.BytesIO(plain.to_bytes())) as archive:

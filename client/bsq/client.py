@@ -171,7 +171,7 @@ class Client:
         from bsq.video import tokenizing
 
         call = self.call("tokenize_video", progress, bits_per_token=bits_per_token, **options)
-        return tokenizing.tokenize(call, as_clip_source(clip))
+        return _warned(Result(tokenizing.tokenize(call, as_clip_source(clip)), call.notes))
 
     @_operation
     def detokenize_video(

@@ -227,6 +227,7 @@ class Options:
         "--start S",
         "of a clip: only the frames from this many seconds on",
         tokenize_video=CLIENT,
+        detokenize_video=CLIENT,
         decompress_video=CLIENT,
         write_video=CLIENT,
     )
@@ -235,6 +236,7 @@ class Options:
         "--end S",
         "of a clip: only the frames before this many seconds",
         tokenize_video=CLIENT,
+        detokenize_video=CLIENT,
         decompress_video=CLIENT,
         write_video=CLIENT,
     )
@@ -250,6 +252,8 @@ class Options:
         SWITCH,
         "--skip-damaged",
         "of a clip: name what is damaged, and go on without it",
+        tokenize_video=CLIENT,
+        compress_video=CLIENT,
         decompress_video=CLIENT,
         write_video=CLIENT,
     )

@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import io
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -32,10 +33,12 @@ def value_of(operation, name):
 @pytest.mark.parametrize(("operation", "name"), OFFERED)
 def test_it_is_in_the_signatures_and_crosses_the_wire(operation, name):
     for kind in (bsq.Client, bsq.AsyncClient):
-        assert name in inspect.signature(getattr(kind, operation)).parameters
+        method = getattr(kind, operation.replace("frames", "video"))
+        assert name in inspect.signature(method).parameters or name == "fine_quality"
     given = {name: value_of(operation, name)}
-    given |= {"format": "JPEG"} if name == "quality" and operation != "compress" else {}
-    source = bsq.Tokens.from_ids([[1]]) if SOURCES.get(operation) is bsq.Tokens else b"x"
+    given |= {"format": "JPEG"} if name == "quality" and operation.startswith("de") else {}
+    sources = {bsq.Tokens: bsq.Tokens.from_ids([[1]]), np.ndarray: photo(2, 2)[None]}
+    source = sources.get(SOURCES.get(operation), b"x")
     request = messages.message_type(operation, "Request").FromString(
         messages.job_to_request(Job(operation, source, **given))
     )

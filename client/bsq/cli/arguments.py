@@ -16,9 +16,9 @@ _CONVERSIONS = {
     "detokenize": "token files to images and clips",
 }
 FOR_CLIPS = {  # the options of write_video that each has beside its own
-    "compress": (),
+    "compress": ("skip_damaged",),
     "decompress": ("start", "end", "fps", "skip_damaged"),
-    "tokenize": ("start", "end"),
+    "tokenize": ("start", "end", "skip_damaged"),
     "detokenize": ("start", "end", "fps"),
 }
 

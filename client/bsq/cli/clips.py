@@ -112,7 +112,7 @@ def convert(
             tokens = tokenizing.tokenize(call, source)
             with open_output(item, arguments.force) as file:
                 written = file.write(tokens.to_bytes())
-            return converted(item, read, written, describe(tokens), began, [])
+            return converted(item, read, written, describe(tokens), began, call.notes)
         with playing.opened(call, source) as film:
             written = _write(call, arguments, item, film)
         return converted(item, read, written, _frames(film.count), began, call.notes, grows=True)

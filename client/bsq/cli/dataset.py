@@ -16,7 +16,7 @@ def run(client: Client, arguments: argparse.Namespace) -> int:
         arguments.source, arguments.output, client=client, **options
     )
     say(
-        f"{summary.written:,} images written in {summary.seconds:.1f} s, {summary.skipped:,} there already"
+        f"{summary.written:,} {summary.unit} written in {summary.seconds:.1f} s, {summary.skipped:,} there already"
     )
     for note, count in summary.notes.most_common():
         say(f"{count:,} with a note: {note}")

@@ -1,11 +1,15 @@
-"""Bringing a dataset's pictures to one size."""
+"""Bringing a dataset's pictures or frames to one size."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 from PIL import Image
 
 from bsq_runtime.limits import check_size
 from bsq_runtime.media.picture import Picture
+from bsq_runtime.media.reading import read_picture
+from bsq_runtime.media.video.reading import open_clip
 
 
 def fit(picture: Picture, resize: int | None, crop: int | None) -> Picture:
@@ -27,3 +31,12 @@ def fit(picture: Picture, resize: int | None, crop: int | None) -> Picture:
 def mirrored(picture: Picture) -> Picture:
     image = picture.whole().transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     return replace(picture, stored=image, convert=lambda piece: piece, orientation=1)
+
+
+def fitted_frames(
+    file: bytes, resize: int | None, crop: int | None, mirror: bool
+) -> Iterator[np.ndarray]:
+    for frame in open_clip(file).frames():
+        picture = read_picture(frame.pixels)
+        picture = fit(picture, resize, crop) if resize or crop else picture
+        yield np.asarray((mirrored(picture) if mirror else picture).whole())

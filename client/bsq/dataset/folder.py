@@ -1,4 +1,4 @@
-"""SRC as a tree of image files. Beside a.jpg, a.txt or a.jpg.txt is its caption, and so for all SIDECARS."""
+"""SRC as a tree of images or clips. Beside a.jpg, a.txt or a.jpg.txt is its caption, and so for all SIDECARS."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,6 +12,7 @@ from bsq.dataset.storage import Listing, Place
 from bsq_runtime.errors import Error
 from bsq_runtime.formats.version2 import digest
 from bsq_runtime.media.reading import is_image_name
+from bsq_runtime.media.video.containers import is_clip_name
 
 FILES_IN_UNIT, BYTES_IN_UNIT = 500, 100_000_000
 LABEL = "label"
@@ -21,21 +22,20 @@ LABEL = "label"
 class Folder(Source):
     annotations: dict[str, Row]
     labelled: bool  # by the folder that each image is in
+    of_clips: bool
     by_key = True
 
     @classmethod
-    def open(cls, root: Place, files: Listing) -> "Folder":
-        images, (annotations, given) = (
-            [*filter(is_image_name, files)],
-            read_annotations(root, files),
-        )
+    def open(cls, root: Place, files: Listing, of_clips: bool = False) -> "Folder":
+        images = [name for name in files if _is_taken(name, of_clips)]
+        annotations, given = read_annotations(root, files)
         labelled = LABEL not in given.names and any("/" in name for name in images)
         texts = sorted({kind for name in images for kind in _beside(name, files)} - {*given.names})
         fields = [*((name, pa.string()) for name in texts + [LABEL] * labelled), *given]
         absent = dict.fromkeys(
             annotations.keys() - images, "the metadata names it, and it is not there"
         )
-        return cls(root, pa.schema(fields), files, annotations, labelled, problems=absent)
+        return cls(root, pa.schema(fields), files, annotations, labelled, of_clips, problems=absent)
 
     def _part(self, key: str) -> list[Any]:
         """All that a worker needs: its key, its sidecars, and the columns that are known already."""
@@ -51,8 +51,13 @@ class Folder(Source):
 
     def units(self, done: set[str], failed: set[str]) -> Iterator[Unit]:
         """Earlier failures go last, so that the rest are cut just as they were in a killed run."""
-        missing = [name for name in self.files if is_image_name(name) and name not in done]
-        most = min(max(len(self.files) // 16, 16), FILES_IN_UNIT)  # a small set is shared out too
+        missing = [
+            name for name in self.files if _is_taken(name, self.of_clips) and name not in done
+        ]
+        least = 1 if self.of_clips else 16
+        most = min(
+            max(len(self.files) // 16, least), FILES_IN_UNIT
+        )  # a small set is shared out too
         for keys in ([k for k in missing if k not in failed], [k for k in missing if k in failed]):
             taken, size = [], 0
             for key in keys:
@@ -78,6 +83,11 @@ class Folder(Source):
 
     def for_workers(self) -> "Folder":
         return replace(self, files={}, problems={}, annotations={})
+
+
+def _is_taken(name: str, of_clips: bool) -> bool:
+    is_gif = is_image_name(name) and name.lower().endswith(".gif")
+    return is_clip_name(name) or is_gif if of_clips else is_image_name(name)
 
 
 def _beside(name: str, files: Listing) -> dict[str, str]:

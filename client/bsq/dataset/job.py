@@ -21,9 +21,12 @@ from bsq_runtime import errors
 from bsq_runtime.files import PathLike
 from bsq_runtime.formats.version2 import digest
 from bsq_runtime.limits import MAX_SIDE
+from bsq_runtime.media.video.containers import is_clip_name, pyav
 from bsq_runtime.options import Operation, Options, check, whole
 from bsq_runtime.packs.catalog import choose, locate
 from bsq_runtime.packs.kinds import SCALES
+from bsq_runtime.packs.pack import PackInfo
+from bsq_runtime.video.cutting import CLIPS, run_length
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Summary:
     seconds: float
     report: str | None  # the file that names each failure
     notes: Counter[str]  # what this run could not keep of the images that it compressed
+    unit: str = "images"  # or "clips"
 
 
 def tokenize(
@@ -44,7 +48,7 @@ def tokenize(
     mirror: bool = False,
     **options: Any,
 ) -> Summary:
-    """Store each image's token ids or, if `coded`, their prior-coded bytes; with `mirror`, twice.
+    """Store each image's or clip's token ids or, if `coded`, their prior-coded bytes; with `mirror`, twice.
 
     Takes `bits_per_token` and `frame` as `Client.tokenize` does, and `client`, `resize`, `crop`,
     `image_column`, `cluster` and `workers`. Run it again to do only what is missing.
@@ -80,17 +84,27 @@ def _run(
     origin, destination = Place.of(source_address), Place.of(destination_address)
     if f"{destination.path}/".startswith(f"{origin.path}/") and origin.system == destination.system:
         raise errors.InvalidArgument("DEST must lie outside SRC")
-    given, begun_with = options.pop("model", None), first_settings(destination).get("pack")
-    model = locate(given) if given else client.settings.model or begun_with
+    given, begun = options.pop("model", None), first_settings(destination)
+    model = locate(given) if given else client.settings.model or begun.get("pack")
     client = client.changed(model=model, token=client.settings.bearer())
-    source = open_source(origin, image_column)
+    with client.changed(device="cpu") as asker:  # a GPU is for the actors
+        packs, model = asker.info().packs, asker.pack_name()
+    pack = choose(packs, operation, replace(checked := Options.of(operation, options), model=model))
+    # A job goes on as it began. A new one takes clips if its pack is for them, or SRC has nothing else.
+    clips = bool(begun.get("clips")) if begun else bool(pack.frames) or None
+    source = open_source(origin, image_column, operation == "tokenize" and clips)
+    if of_clips := getattr(source, "of_clips", False):
+        pack = choose(packs, operation, Options(model or CLIPS))
+        Options.of("tokenize_video", checked.given())
+        run_length(pack, 1)
+        pyav()  # what would fail on every clip is refused now
     settings: dict[str, Any] = {
         "version": shards.VERSION,
         "operation": operation,
         "stored": stored,
         "mirror": mirror,
     }
-    settings |= _model_settings(client, operation, Options.of(operation, options))
+    settings |= _model_settings(pack, operation, checked) | ({"clips": True} if of_clips else {})
     settings |= {"resize": resize and int(resize), "crop": crop and int(crop)}
     settings |= {"source": digest(origin.path), "image_column": getattr(source, "image", None)}
 
@@ -111,14 +125,24 @@ def _run(
         failures = ledger.failures()
         ledger.tidy()
         report = _report(destination, failures)
-    return Summary(written, skipped, len(failures), time.monotonic() - began, report, notes)
+    if not of_clips and (left := sum(map(is_clip_name, source.files))):
+        notes[
+            "a clip, left out"
+            + f": --model {CLIPS} takes clips instead" * (operation == "tokenize")
+        ] = left
+    return Summary(
+        written,
+        skipped,
+        len(failures),
+        time.monotonic() - began,
+        report,
+        notes,
+        "clips" if of_clips else "images",
+    )
 
 
-def _model_settings(client: Client, operation: str, options: Options) -> dict[str, Any]:
+def _model_settings(pack: PackInfo, operation: str, options: Options) -> dict[str, Any]:
     """With defaults spelled out, so that equal jobs compare equal."""
-    with client.changed(device="cpu") as asker:  # a GPU is for the actors
-        packs, model = asker.info().packs, asker.pack_name()
-    pack = choose(packs, operation, replace(options, model=model))
     if operation == "tokenize" and not pack.bits_per_token:
         raise errors.InvalidArgument(f"pack {pack.name} has no token ids to store")
     options = pack.settle(options)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from bsq.client import Client
 from bsq.dataset import shards
-from bsq.dataset.fitting import fit, mirrored
+from bsq.dataset.fitting import fit, fitted_frames, mirrored
 from bsq.dataset.samples import Sample, Source, Unit
 from bsq.dataset.storage import Place
 from bsq_runtime import errors
@@ -56,6 +56,8 @@ class ShardMaker:
         return {"outcome": [json.dumps(told)]}
 
     def _window(self) -> int:
+        if self.settings.get("clips"):  # each spreads its own runs
+            return 1
         return 4 if self.client.settings.servers else self.client.settings.threads or 1
 
     def _row(self, sample: Sample) -> tuple[Sample, Row | errors.Error]:
@@ -69,6 +71,8 @@ class ShardMaker:
 
     def _convert(self, file: bytes) -> Row:
         settings, column = self.settings, "tokens" if self.settings["stored"] == "ids" else "bsq"
+        if settings.get("clips"):
+            return self._convert_clip(file, column)
         image: Any = file
         if settings["resize"] or settings["crop"] or settings["mirror"]:
             image = read_picture(file, settings["options"].get("frame"))
@@ -79,6 +83,20 @@ class ShardMaker:
         row[_NOTES] = notes if settings["operation"] == "compress" else []
         if settings["mirror"]:
             row[shards.MIRRORED + column] = self._payload(mirrored(image))[1]
+        return row
+
+    def _convert_clip(self, file: bytes, column: str) -> Row:
+        settings, row = self.settings, dict[str, Any]({_NOTES: []})
+        for prefix in ("", shards.MIRRORED)[: 1 + settings["mirror"]]:
+            frames = fitted_frames(file, settings["resize"], settings["crop"], bool(prefix))
+            made = self.client.tokenize_video(frames, model=settings["pack"], **settings["options"])
+            row["width"], row["height"] = made.size or (0, 0)
+            coded = column == "bsq"
+            row[prefix + column] = (
+                self.client.compress_tokens(made, model=settings["pack"])
+                if coded
+                else made.ids.ravel()
+            )
         return row
 
     def _payload(self, image: bytes | Picture) -> tuple[tuple[int, int], Any, list[str]]:

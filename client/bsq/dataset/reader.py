@@ -32,7 +32,7 @@ class Reader:
     """A sequence of dicts: `key`, the carried columns, and `tokens` (int64 ids) or `image` (uint8 RGB).
 
     It can be a DataLoader's dataset as it is, with `shuffled` as the sampler. In a set made with
-    `mirror`, each image's mirrored copy follows it.
+    `mirror`, each image's mirrored copy follows it. A clip's `tokens` are (frames, rows, columns).
     """
 
     def __init__(self, destination: PathLike, client: Client | None = None) -> None:
@@ -135,12 +135,14 @@ class Reader:
 
     def _ids(self, row: Row) -> Ids:
         kind = np.uint64 if self.settings["bits_per_token"] == 64 else np.int64
-        nested, rows = self.settings.get("scales"), -(-row["height"] // self.settings["stride"])
+        nested = self.settings.get("scales")
+        grid = [-(-row[side] // self.settings["stride"]) for side in ("height", "width")]
+        shape = (-1, *grid) if self.settings.get("clips") else grid
         if "bsq" in row:
             grids = [scale.ids for scale in self.client.decompress_tokens(row.pop("bsq")).scales]
         else:
-            grids = row["tokens"] if nested else [row["tokens"].reshape(rows, -1)]
-        return [grid.astype(kind) for grid in grids] if nested else grids[0].astype(kind)
+            grids = row["tokens"] if nested else [row["tokens"].reshape(shape)]
+        return [each.astype(kind) for each in grids] if nested else grids[0].astype(kind)
 
     def _row(self, index: int) -> Row:
         index = range(len(self))[index]

@@ -19,6 +19,7 @@ from bsq_runtime.formats.version2 import digest
 
 SETTINGS, OUTCOME, REPORT = b"bsq", b"bsq_outcome", ".failed.log"
 ROWS_IN_GROUP = 100  # what a writer, and a reader, holds unpacked
+IDS_IN_GROUP = 2**23  # a few long clips, or huge pictures, are enough
 OWN_COLUMNS = ("key", "width", "height", "tokens", "bsq")
 MIRRORED = "mirrored_"  # before the name of the second copy's column
 VERSION = 2
@@ -85,7 +86,7 @@ class ShardWriter:
 
     def __init__(self, schema: pa.Schema, outcome: Outcome) -> None:
         self.schema, self.count, self._buffer = schema, 0, pa.BufferOutputStream()
-        self.outcome = outcome
+        self.outcome, self._ids = outcome, 0
         self._rows: list[dict[str, Any]] = []
         self._writer = pq.ParquetWriter(
             self._buffer, schema, compression="zstd", use_dictionary=False, write_statistics=["key"]
@@ -94,13 +95,14 @@ class ShardWriter:
     def add(self, row: dict[str, Any]) -> None:
         self._rows.append(row)
         self.count += 1
-        if len(self._rows) == ROWS_IN_GROUP:
+        self._ids += len(row.get("tokens", ()))
+        if len(self._rows) == ROWS_IN_GROUP or self._ids >= IDS_IN_GROUP:
             self._flush()
 
     def _flush(self) -> None:
         if self._rows:
             self._writer.write_table(pa.Table.from_pylist(self._rows, self.schema))
-            self._rows = []
+            self._rows, self._ids = [], 0
 
     def finish(self, place: Place) -> None:
         self._flush()

@@ -33,7 +33,7 @@ def verify(call: ClipCall, source: Path | bytes, original: Any) -> float | None:
 def psnr(film: Film, original: Any) -> float:
     """Of all frames together, over white."""
     total = 0
-    for ours, theirs in zip_longest(film.frames, open_clip(original).frames()):
+    for ours, theirs in zip_longest(film.frames, open_clip(original, skip_damaged=True).frames()):
         if not (ours and theirs):
             more = "fewer" if ours else "more"
             raise InvalidArgument(f"it has {film.count} frames, and its original has {more}")

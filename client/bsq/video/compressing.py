@@ -25,7 +25,7 @@ from bsq_runtime.video.cutting import VIDEO, group_length
 def compress(call: ClipCall, source: Any, file: BinaryIO) -> None:
     options, pack = call.options, call.pack(VIDEO)
     pack.settle(Options(quality=DEFAULT_QUALITY))  # a wrong pack is refused before the clip is read
-    clip = open_clip(source, options.fps)
+    clip = open_clip(source, options.fps, options.skip_damaged)
     with scratch_file() as tracks, scratch_file() as spool, scratch_file() as raw:
         clip.copy_tracks(tracks, options.strip)
         searches = options.size or options.bpp

@@ -75,6 +75,8 @@ def _frames(call: ClipCall, file: video.VideoFile, first: int, end: int) -> Gene
         try:
             return call.run("decompress_frames", data, group.frames, model=call.options.model)
         except DamagedFile as error:
+            if not str(error).startswith("the .bsq file"):
+                raise  # it is the pack
             return file.lost(number, str(error).removeprefix("the .bsq file is damaged: "))
 
     def shown(number: int, group: np.ndarray | DamagedFile) -> Iterator[Frame]:

@@ -30,7 +30,10 @@ def _length(pack: PackInfo, size: tuple[int, int]) -> int:
 def tokenize(call: ClipCall, source: Any) -> Tokens:
     options, pack = call.options, call.pack(CLIPS)
     run_length(pack, 1)  # a wrong pack is refused before the clip is read
-    bits, clip = pack.settle(options).bits_per_token or 0, open_clip(source)
+    bits, clip = (
+        pack.settle(options).bits_per_token or 0,
+        open_clip(source, None, options.skip_damaged),
+    )
     early = takewhile(lambda frame: replace(options, start=None).covers(frame.time), clip.frames())
     size, frames = with_size(frame for frame in early if options.covers(frame.time))
     most = MAX_VALUES // (bits * math.prod(-(-side // pack.stride) for side in size))
@@ -50,6 +53,7 @@ def tokenize(call: ClipCall, source: Any) -> Tokens:
             values += tokens.values.tobytes()
             if len(values) > MAX_VALUES:
                 raise too_long
+    call.note(*(note for note in clip.notes if "damaged" in note))  # the rest are no loss to tokens
     return replace(
         tokens, values=np.frombuffer(values, np.uint8).reshape(-1, *tokens.values.shape[1:])
     )

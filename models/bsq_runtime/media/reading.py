@@ -15,7 +15,7 @@ from bsq_runtime.files import open_file, read_start
 from bsq_runtime.limits import check_size
 from bsq_runtime.media import colour, exif, hdr, parts, pil_images, profiles, xmp
 from bsq_runtime.media.picture import Picture
-from bsq_runtime.media.pillow_settings import room_for, strict
+from bsq_runtime.media.pillow_settings import room_for, roomy, strict
 from bsq_runtime.media.readers import open_reader
 from bsq_runtime.media.readers.base import Facts, Reader
 
@@ -50,18 +50,20 @@ def read_picture(source: Any, frame: int | None = None) -> Picture:
 
 
 def read_animation(source: Path | bytes) -> Iterator[tuple[Picture, parts.Info]]:
-    """Each frame as it is shown, valid until the next is taken; and what Pillow says of it."""
+    """Each frame as it is shown, and what Pillow says of it."""
     with open_file(source) as file:
         with decoding():
-            (reader := open_reader(file)).pick(0)
-            shared, frames = dict(reader.load().info), reader.frames()  # it checks the whole file
+            (first := open_reader(file)).pick(0)
+            shared = first.load().info  # it checks the whole file, and then cannot go on
+            frames = (reader := open_reader(file)).frames()
         shared.pop("transparency", None)
         for frame in frames[shared.get("default_image", False) :]:
-            with decoding():
+            with decoding(), roomy():
                 reader.image.seek(frame)
-                image = Reader.load(reader)
+                check_size(*reader.image.size)
+                image = reader.image.copy()
                 image.info = shared | image.info
-                picture = _picture(image, reader.facts, None)
+                picture = _picture(image, first.facts, None)
             yield picture, image.info
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from bsq_runtime.errors import BadImage
-from bsq_runtime.files import open_clip_file
+from bsq_runtime.files import START_BYTES, open_clip_file
 from bsq_runtime.limits import check_frame_size
 from bsq_runtime.media.video import tracks
 from bsq_runtime.media.video.clip import Clip, Frame
@@ -25,9 +25,13 @@ _WITH_ALPHA = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own decoders dr
 
 
 class Movie(Clip):
-    def __init__(self, source: Path | bytes, container: str) -> None:
+    def __init__(self, source: Path | bytes, container: str, skip_damaged: bool) -> None:
         super().__init__()
         self.source, self.container = source, container
+        self.lenient = skip_damaged or container in _BROADCAST
+        with open_clip_file(source) as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 64))
+            self._ends_in_zeros = container in ("avi", "matroska") and not any(file.read())
         with self._opened() as (opened, stream):
             if stream.cctx.width:
                 check_frame_size(stream.cctx.width, stream.cctx.height)
@@ -35,8 +39,15 @@ class Movie(Clip):
             self.tick = exact(stream.time_base) / 2  # a frame may be two fields
             rate = exact(stream.average_rate or stream.guessed_rate or DEFAULT_FPS)
             self.expected = stream.frames or round((opened.duration or 0) * rate / 10**6)
-            self._usual = max(self.tick, round(1 / rate / self.tick) * self.tick)
+            self._usual = 1 / rate
             self.about = tracks.about(opened, self.origin)
+
+    def _damaged(self, how: str) -> None:
+        if not self.lenient:
+            raise BadImage(
+                f"the clip is damaged: {how}; --skip-damaged (skip_damaged=True in Python) takes what plays"
+            )
+        self.note("the original is damaged, and is kept as it plays")
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[Any, Any]]:
@@ -48,9 +59,7 @@ class Movie(Clip):
             if not stream.cctx:
                 raise BadImage("the clip's video is of a codec that cannot be decoded here")
             if _is_cut_short(file, self.container, opened):
-                raise BadImage(
-                    "the clip is damaged: it is cut short, as an interrupted download is"
-                )
+                self._damaged("it is cut short, as an interrupted download is")
             yield opened, stream
 
     def copy_tracks(self, file: BinaryIO, strip: bool) -> None:
@@ -68,12 +77,20 @@ class Movie(Clip):
                     yield Frame(display.pixels(frame), time, duration)
 
     def _timed(self, opened: Any, stream: Any) -> Iterator[Timed]:
-        base = exact(stream.time_base)
-        clock = Clock(base, self.origin, earliest=0)
+        """Few containers state durations. For the others FFmpeg's guess can be far too short."""
+        base, guessed = exact(stream.time_base), self.container not in ("mov", "matroska")
+        clock, gap, before = Clock(base, self.origin, earliest=0), 0, None
         for frame in self._decoded(opened, stream):
-            duration = frame.duration * base if frame.duration > 0 else self._usual
-            time = clock.place(frame.best_effort_timestamp, round(duration / base)) * base
-            yield frame, time, duration
+            time = clock.place(frame.best_effort_timestamp)
+            gap = gap if before is None else min(gap or time - before, time - before)
+            duration = max(frame.duration, gap * guessed, 0) or max(1, round(self._usual / base))
+            before, clock.due = time, time + duration
+            yield frame, time * base, duration * base
+        stated = (
+            stream.duration * base if stream.duration else Fraction(opened.duration or 0, 10**6)
+        )
+        if self._ends_in_zeros and clock.due * base < stated - self.origin - self._usual:
+            self._damaged("it ends in zeros, as an interrupted download does")
 
     def _decoded(self, opened: Any, stream: Any) -> Iterator[Any]:
         av, decoder, count = pyav(), stream.cctx, 0
@@ -88,10 +105,9 @@ class Movie(Clip):
                 sound = not (
                     packet.is_corrupt or any(f.is_corrupt or f.decode_error_flags for f in frames)
                 )
-            if not sound and self.container not in _BROADCAST:
-                raise BadImage(f"the clip is damaged, at or just after its frame {count}")
-            if not sound and count:
-                self.note("damaged frames kept as a player shows them")
+            # A clip that was cut without coding it again may start with frames that lack their past.
+            if not sound and (count or packet.is_keyframe):
+                self._damaged(f"frame {count}, or one just after it, does not decode")
             count += len(frames)
             yield from frames
         if not count:
@@ -111,10 +127,8 @@ def _origin(opened: Any, video: Any) -> Fraction:
 def _is_cut_short(file: BinaryIO, container: str, opened: Any) -> bool:
     """These demuxers just stop where such a file does."""
     here, length = file.tell(), file.seek(0, os.SEEK_END)
-    file.seek(max(0, length - 64))
-    zeros = not any(file.read())
     file.seek(0)
-    start = file.read(512)
+    start = file.read(START_BYTES)
     file.seek(here)
     if container == "mov":
         ends = (each.index_entries[-1] for each in opened.streams if len(each.index_entries))
@@ -124,11 +138,7 @@ def _is_cut_short(file: BinaryIO, container: str, opened: Any) -> bool:
     if container == "matroska" and (rest := start.partition(b"\x18\x53\x80\x67")[2]):  # its segment
         digits = 9 - rest[0].bit_length()
         stated = int.from_bytes(rest[:digits]) % 128**digits  # all ones if it is unknown
-        if stated < 128**digits - 1 and len(start) - len(rest) + digits + stated > length:
-            return True
-        return zeros and not any(
-            (each.name or "").startswith(("pcm", "raw")) for each in opened.streams
-        )
+        return stated < 128**digits - 1 and len(start) - len(rest) + digits + stated > length
     return False
 
 

@@ -25,10 +25,11 @@ _ANIMATED = (b"GIF8", b"RIFF", b"\x89PNG")
 HASTY, INSTEAD = 10, 100  # browsers show a frame of up to 10 ms for 100
 
 
-def open_clip(source: Any, fps: float | None = None) -> Clip:
+def open_clip(source: Any, fps: float | None = None, skip_damaged: bool = False) -> Clip:
     """`source` is a Path, a file's bytes, a uint8 array of frames, or an iterable of images."""
     if isinstance(source, Image.Image):
-        source = pil_images.file_behind(source) or ImageSequence.Iterator(source)
+        file = getattr(source, "is_animated", False) and pil_images.file_behind(source)
+        source = file or ImageSequence.Iterator(source)
     if not isinstance(source, Path | bytes):
         return Given(source, fps)
     if fps:
@@ -36,7 +37,7 @@ def open_clip(source: Any, fps: float | None = None) -> Clip:
     if reader_for(start := read_start(source)):
         return Animation(source)
     if container := container_of(start):
-        return Movie(source, container)
+        return Movie(source, container, skip_damaged)
     raise BadImage(f"not an {NAMED} clip, nor an animated GIF, WebP or PNG")
 
 

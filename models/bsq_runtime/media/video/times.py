@@ -16,17 +16,17 @@ class Clock:
     base: Fraction  # seconds in each of the stream's ticks
     origin: Fraction
     earliest: int | None = None  # where the next may be, at the least
-    _due: int = 0  # where it should be
+    due: int = 0  # where it should be: the end of the last
 
     def __post_init__(self) -> None:
         self._shift = -round(self.origin / self.base)
 
-    def place(self, stamp: int | None, duration: int) -> int:
+    def place(self, stamp: int | None) -> int:
         """In ticks. What has no stamp follows what came before it."""
-        time = self._due if stamp is None else stamp + self._shift
+        time = self.due if stamp is None else stamp + self._shift
         if self.earliest is not None and time < self.earliest:
-            if (self._due - time) * self.base > RESTART:
-                self._shift, time = self._shift + self._due - time, self._due
+            if (self.due - time) * self.base > RESTART:
+                self._shift, time = self._shift + self.due - time, self.due
             time = max(time, self.earliest)
-        self.earliest, self._due = time + 1, time + duration
+        self.earliest = time + 1
         return time

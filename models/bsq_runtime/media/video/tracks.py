@@ -99,6 +99,7 @@ class Carrier:
         self.opened, self.origin, self.length, self.notes = opened, origin, length, list[str]()
         self.targets: dict[int, Any] = {}
         self.converted: set[int] = set()
+        self.muxer = output.format.name
         for stream in streams:
             if not (target := self._add(stream, output)):
                 self.notes.append(f"{_name(stream)} dropped")
@@ -108,8 +109,7 @@ class Carrier:
                 target.disposition, self.targets[stream.index] = stream.disposition, target
 
     def _add(self, stream: Any, output: Any) -> Any:
-        muxer = output.format.name
-        if fits(stream, muxer):
+        if fits(stream, muxer := self.muxer):
             return output.add_stream_from_template(stream, opaque=True)
         if stream.cctx and stream.type == "audio":
             codec, channels = _CONVERTED_TO[muxer][0], stream.cctx.channels
@@ -145,12 +145,16 @@ class Carrier:
         """Whether it is wanted. A subtitle that began before the start is shown for what is left."""
         duration = packet.duration or 0
         if packet.stream.type == "audio":
-            time = clock.place(packet.pts, duration)
-            early = (time + duration) * clock.base < -PRIMING
+            clock.due = (time := clock.place(packet.pts)) + duration
+            early = clock.due * clock.base < -PRIMING
         else:
             time = (packet.pts or 0) - round(self.origin / clock.base)
             early = time < 0 and time + duration <= 0
-            time, packet.duration = max(0, time), max(0, duration + min(0, time))
+            packet.duration = max(0, duration + min(0, time))
+            time = max(time, clock.earliest or 0)
+            clock.earliest = time + (
+                self.muxer in ("mp4", "mov") and not early
+            )  # one cue at a time
         packet.pts = packet.dts = time
         return not early and time * clock.base < self.length
 
