@@ -42,6 +42,7 @@ def movie(
     codec="libx264",
     layout="yuv420p",
     times=None,
+    tick=Fraction(1, 1000),
     matrix="ITU709",
     full=False,
     prepare=lambda output, stream: None,
@@ -52,11 +53,11 @@ def movie(
     options=None,
     **muxer,
 ):
-    """`times` are in ms, with the last frame's end. `sound` names a codec, and starts after `delay` s."""
+    """`times` are in ticks, with the last frame's end. `sound` names a codec. It starts at `delay` s."""
     times = times or range(0, 40 * len(frames) + 1, 40)
     with av.open(file := io.BytesIO(), "w", container, container_options=muxer) as output:
         options = options or ({"qp": "4", "bf": "0"} if codec == "libx264" else {})
-        stream = output.add_stream(codec, 25, options, time_base=Fraction(1, 1000))
+        stream = output.add_stream(codec, 25, options, time_base=tick)
         encoder = stream.cctx
         (encoder.height, encoder.width), encoder.pix_fmt = frames.shape[1:3], layout
         encoder.thread_count = 1
@@ -80,13 +81,13 @@ def movie(
                 frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), name).reformat(
                     format=layout, dst_colorspace=matrix or "ITU601", dst_color_range=1 + full
                 )
-                frame.pts, frame.time_base = time, Fraction(1, 1000)
+                frame.pts, frame.time_base = time, tick
                 frame = touch(frame)
             for packet in stream.encode(frame):
                 packet.duration = durations.get(packet.pts, 0)
                 output.mux(packet)
         if audio:
-            _add_sound(output, audio, times[-1] / 1000, delay)
+            _add_sound(output, audio, float(times[-1] * tick), delay)
         for start, duration, words in CUES if text else ():
             packet = av.Packet(words)
             packet.stream, packet.time_base = text, Fraction(1, 1000)

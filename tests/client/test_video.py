@@ -14,14 +14,13 @@ import pytest
 from PIL import Image, ImageSequence
 
 import bsq
-from bsq.cli.main import main
 from bsq.dataset import Reader, job
-from bsq.video import calls
+from bsq.video import calls, tokenizing
 from bsq_runtime.formats.video import VideoFile
 from bsq_runtime.media.video.reading import open_clip
 from bsq_runtime.video import cutting
 from movies import CUES, animation, movie, onset, packets, panning, patch_error, patches
-from support import file_of, psnr
+from support import file_of, invoke, psnr, without_ray
 
 pytestmark = pytest.mark.filterwarnings("error::bsq.LossWarning")
 
@@ -187,6 +186,8 @@ def test_subtitles_tags_chapters_and_times_come_back(embedded, tmp_path):
         with av.open(io.BytesIO(file)) as opened:
             assert opened.metadata["title"] == "Café" and opened.streams.audio[0].language == "fra"
             assert opened.chapters()[0]["metadata"]["title"] == "One"
+    again, _ = written(embedded, embedded.compress_video(tmp_path / "a.mp4"), tmp_path / "b.mp4")
+    assert packets(again, "subtitle") == packets((tmp_path / "a.mp4").read_bytes(), "subtitle")
     assert (
         "tags" not in VideoFile(io.BytesIO(embedded.compress_video(source, strip=True))).index.about
     )
@@ -229,6 +230,13 @@ def test_clip_tokens(client, embedded):
     assert np.array_equal(stack(embedded.detokenize_video(tokens, start=1.32)), drawn[33:])
 
 
+def test_too_many_tokens_are_refused_before_any_is_made(embedded, calls_made, monkeypatch):
+    monkeypatch.setattr(tokenizing, "MAX_VALUES", 18 * 16 * 3)
+    with pytest.raises(bsq.TooLarge, match="up to 3 frames of 32x32"):
+        embedded.tokenize_video(panning(4))
+    assert not calls_made and embedded.tokenize_video(panning(4), start=0.04).frames == 3
+
+
 def test_each_call_names_the_one_that_fits(client):
     gif, clip, picture = (
         animation(panning(2), "GIF"),
@@ -261,19 +269,15 @@ def test_async(server, embedded):
 
 
 @pytest.fixture
-def run(monkeypatch, capfd, tmp_path):
-    """`bsq` in this process, in a folder of its own."""
+def run(monkeypatch, tmp_path):
+    """`bsq`, in a folder of its own."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
 
     def run(line, status=0, stdin=b""):
-        monkeypatch.setattr(sys, "argv", ["bsq", *line.split(), "--threads=1", "--device=cpu"])
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        with pytest.raises(SystemExit) as ended:
-            main()
-        said = capfd.readouterr()
-        assert ended.value.code == status, said.err
-        return said.out or said.err
+        done = invoke("bsq", *line.split(), "--threads=1", "--device=cpu")
+        assert done.returncode == status, done.stderr
+        return done.stdout or done.stderr
 
     return run
 
@@ -326,12 +330,8 @@ def test_a_folder_of_pictures_and_clips(run):
 
 
 @pytest.mark.parametrize("coded", [False, True])
-def test_a_dataset_of_clips(embedded, tmp_path, monkeypatch, coded):
-    def without_ray(maker, units, *_):
-        for unit in units:
-            yield json.loads(maker({"unit": [json.dumps(unit)]})["outcome"][0])
-
-    monkeypatch.setattr(job, "run_units", without_ray)
+@without_ray()
+def test_a_dataset_of_clips(embedded, tmp_path, coded):
     (source := tmp_path / "clips").mkdir()
     for name, count in (("a", 2), ("b", 3)):
         (source / f"{name}.mp4").write_bytes(movie(panning(count, 32, 16)))

@@ -116,6 +116,13 @@ def test_times_are_kept(container):
     assert read(movie(panning(4), container, times=times))[1] == times
 
 
+@pytest.mark.parametrize("container", ["avi", "flv", "mpegts", "mp4"])
+def test_frames_that_were_coded_out_of_order(container):
+    options = {"qp": "9", "x264-params": "bframes=3:b-adapt=0:scenecut=0"}
+    file = movie(panning(8), container, options=options, tick=Fraction(1, 25), times=range(9))
+    assert read(file)[1] == [*range(0, 321, 40)]
+
+
 def test_frames_before_an_edit_are_left_out():
     pixels, times, _ = read(movie(panning(6), "mov", times=[*range(-80, 161, 40)]))
     assert times == [0, 40, 80, 120, 160] and psnr(pixels, panning(6)[2:]) > 30
@@ -192,14 +199,14 @@ def test_wrong_frames_are_refused(given, cause):
     ids=str,
 )
 def test_an_interrupted_download_is_refused(how):
-    file = movie(panning(12, 64, 64), **how)
+    file = movie(panning(12, 96, 96), tick=Fraction(1, 25), times=range(13), **how)
     kept = file[: 3 * len(file) // 4]
     for damaged in (kept, kept.ljust(len(file), b"\0")):
         with pytest.raises(bsq.BadImage, match="damaged"):
             read(damaged)
     if how != {"container": "mp4"}:  # whose index is at its end
         pixels, _, notes = read(kept, skip_damaged=True)
-        assert 0 < len(pixels) < 12 and notes == [
+        assert psnr(pixels[0], panning(1, 96, 96)[0]) > 30 and notes == [
             "the original is damaged, and is kept as it plays"
         ]
 

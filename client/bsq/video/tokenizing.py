@@ -1,11 +1,11 @@
 """A clip to tokens, and tokens to frames, a run of frames at a time."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -34,15 +34,19 @@ def tokenize(call: ClipCall, source: Any) -> Tokens:
         pack.settle(options).bits_per_token or 0,
         open_clip(source, None, options.skip_damaged),
     )
-    early = takewhile(lambda frame: replace(options, start=None).covers(frame.time), clip.frames())
-    size, frames = with_size(frame for frame in early if options.covers(frame.time))
+
+    def wanted() -> Iterator[Frame]:
+        early = takewhile(lambda frame: frame.time < (options.end or math.inf), clip.frames())
+        return (frame for frame in early if options.covers(frame.time))
+
+    size, frames = with_size(wanted())
     most = MAX_VALUES // (bits * math.prod(-(-side // pack.stride) for side in size))
     too_long = TooLarge(
         f"one set of tokens holds up to {most:,} frames of {size[0]}x{size[1]}: "
         "take the clip in parts, with --start and --end (start= and end= in Python)"
     )
-    if clip.expected > 1.1 * most and not (options.start or options.end):  # it is only an estimate
-        raise too_long
+    if clip.expected > most and not clip.once and next(islice(wanted(), most, None), None):
+        raise too_long  # before any is tokenized
 
     def one(run: np.ndarray) -> Tokens:
         return call.run("tokenize_frames", run, len(run), model=pack.id, bits_per_token=bits)

@@ -81,7 +81,9 @@ class Movie(Clip):
         base, guessed = exact(stream.time_base), self.container not in ("mov", "matroska")
         clock, gap, before = Clock(base, self.origin, earliest=0), 0, None
         for frame in self._decoded(opened, stream):
-            time = clock.place(frame.best_effort_timestamp)
+            time = clock.place(
+                frame.pts if self.container == "avi" else frame.best_effort_timestamp
+            )
             gap = gap if before is None else min(gap or time - before, time - before)
             duration = max(frame.duration, gap * guessed, 0) or max(1, round(self._usual / base))
             before, clock.due = time, time + duration
@@ -93,7 +95,7 @@ class Movie(Clip):
             self._damaged("it ends in zeros, as an interrupted download does")
 
     def _decoded(self, opened: Any, stream: Any) -> Iterator[Any]:
-        av, decoder, count = pyav(), stream.cctx, 0
+        av, decoder, count, slots = pyav(), stream.cctx, 0, deque[int]()
         tags = {name.lower(): value for name, value in stream.metadata.items()}
         if tags.get("alpha_mode") == "1" and decoder.name in _WITH_ALPHA:
             decoder = av.CodecContext.create(_WITH_ALPHA[decoder.name], "r")
@@ -108,14 +110,28 @@ class Movie(Clip):
             # A clip that was cut without coding it again may start with frames that lack their past.
             if not sound and (count or packet.is_keyframe):
                 self._damaged(f"frame {count}, or one just after it, does not decode")
+            if self.container == "avi":
+                _stamp(frames, packet, slots, decoder.reorder_depth)
             count += len(frames)
             yield from frames
         if not count:
             raise BadImage("the clip has no frame that can be decoded")
 
 
+def _stamp(frames: list[Any], packet: Any, slots: deque[int], depth: int) -> None:
+    """AVI times its packets, and not the frames that come out of them `depth` later, in another order."""
+    if packet.size:
+        slots.append(packet.dts)
+        while len(slots) > depth + max(1, len(frames)):  # a packet that gave no frame
+            slots.popleft()
+    for frame in frames:
+        frame.pts = slots.popleft() if slots else None
+
+
 def _origin(opened: Any, video: Any) -> Fraction:
     """When its sound or its picture starts."""
+    if opened.format.name == "avi":
+        return Fraction(0)
     starts = [
         stream.start_time * exact(stream.time_base)
         for stream in (video, *opened.streams.audio, *opened.streams.subtitles)

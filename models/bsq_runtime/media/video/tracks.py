@@ -136,7 +136,10 @@ class Carrier:
             if packet.size and not self._place(packet, clocks[stream.index]):
                 continue
             if stream.index in self.converted:
-                yield from _converted(packet, target)
+                try:
+                    yield from _converted(packet, target)
+                except pyav().InvalidDataError:  # such as a cue that is not UTF-8
+                    self.notes.append(f"damaged parts of the {_name(stream)} dropped")
             elif packet.size:
                 packet.stream = target
                 yield packet
@@ -150,6 +153,8 @@ class Carrier:
         else:
             time = (packet.pts or 0) - round(self.origin / clock.base)
             early = time < 0 and time + duration <= 0
+            if packet.stream.name == "mov_text" and bytes(packet) == b"\0\0":
+                return False  # it fills a gap between cues, as the muxer will again
             packet.duration = max(0, duration + min(0, time))
             time = max(time, clock.earliest or 0)
             clock.earliest = time + (
