@@ -71,8 +71,9 @@ class Remote:
         job, notes = _sendable(job)
         request = messages.job_to_request(job)
         if watch.progress or _larger_message(job, len(request)) > TRANSFER_ABOVE:
-            request = messages.wrap(pb.Call, job.operation, request)
-            response = self._retry(lambda channel: self._transfer(channel, request, watch), watch)
+            response = self._retry(
+                lambda channel: self._transfer(channel, job.operation, request, watch), watch
+            )
         else:
             response = self._retry(
                 lambda channel: self._unary(channel, job.operation, request, watch), watch
@@ -133,13 +134,16 @@ class Remote:
         ) as future:
             return future.result()
 
-    def _transfer(self, channel: grpc.Channel, request: bytes, watch: Watch) -> Any:
+    def _transfer(self, channel: grpc.Channel, operation: str, request: bytes, watch: Watch) -> Any:
         method = channel.stream_stream(
             _path("Transfer"), pb.TransferRequest.SerializeToString, pb.TransferResponse.FromString
         )
-        starts, answer = range(0, len(request), messages.CHUNK_BYTES), bytearray()
+        starts, answer = range(0, len(request) or 1, messages.CHUNK_BYTES), bytearray()
+        lead = messages.lead(pb.Call, operation, len(request))
         chunks = (
-            pb.TransferRequest(chunk=request[start : start + messages.CHUNK_BYTES])
+            pb.TransferRequest(
+                chunk=lead * (not start) + request[start : start + messages.CHUNK_BYTES]
+            )
             for start in starts
         )
         with _cancellable(method(chunks, watch.time_left(), self._metadata), watch) as events:

@@ -56,10 +56,11 @@ def unwrap(envelope: pb.Call | pb.Answer) -> tuple[Any, Any]:
 
 def wrap(envelope: type[Message], name: str, message: bytes) -> bytes:
     """A serialized envelope around a serialized message, which so need not be parsed again."""
-    return _lead(envelope, name, len(message)) + message
+    return lead(envelope, name, len(message)) + message
 
 
-def _lead(kind: type[Message], name: str, length: int) -> bytes:
+def lead(kind: type[Message], name: str, length: int) -> bytes:
+    """What goes before a field of that length."""
     return bytes([kind.DESCRIPTOR.fields_by_name[name].number << 3 | 2]) + leb128(length)
 
 
@@ -72,9 +73,9 @@ def _with_payload(message: Any, value: Any) -> bytes:
     start = pb.Frames(
         count=count, width=width, height=height, channels=channels
     ).SerializeToString()
-    start += _lead(pb.Frames, "data", value.size)
-    lead = _lead(type(message), "frames", len(start) + value.size)
-    return b"".join([lead, start, np.ascontiguousarray(value).data, message.SerializeToString()])
+    start += lead(pb.Frames, "data", value.size)
+    start = lead(type(message), "frames", len(start) + value.size) + start
+    return b"".join([start, np.ascontiguousarray(value).data, message.SerializeToString()])
 
 
 def job_to_request(job: Job) -> bytes:

@@ -63,7 +63,8 @@ def store(
 ) -> list[str]:
     """In a container like their own, so that their times stay exact. Returns notes."""
     kept = [each for each in streams if each.type in ("audio", "subtitle", "attachment")]
-    others = [each for each in streams if each not in kept]
+    chapters = pyav().stream.Discard.all  # how FFmpeg marks the track that it has read them from
+    others = [each for each in streams if each not in kept and each.discard != chapters]
     notes = [f"{_name(each)} dropped" for each in others]
     if not any(each.cctx for each in kept):
         return notes + [f"{_name(each)} dropped" for each in kept]
