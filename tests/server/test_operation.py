@@ -80,14 +80,16 @@ def test_sigterm_drains_within_its_bound_and_exits_0(tmp_path, seconds, finishes
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
-def test_losing_one_of_two_replicas_loses_no_request(tmp_path, embedded, stop):
+def test_losing_one_of_two_replicas_loses_no_request(tmp_path, server, embedded, stop):
     images = [photo(64 + index, 64) for index in range(48)]
-    with Server(tmp_path) as first, Server(tmp_path) as second:
-        client, results, workers = bsq.Client([first.address, second.address]), [], first.workers()
+    before = server.metric("bsq_pixels_total")
+    with Server(tmp_path) as first:
+        client, results, workers = bsq.Client([first.address, server.address]), [], first.workers()
         for data in client.map(client.compress, images, window=6):
             results.append(data)
             if len(results) == 20:
-                assert first.metric("bsq_pixels_total") and second.metric("bsq_pixels_total")
+                assert first.metric("bsq_pixels_total")
+                assert server.metric("bsq_pixels_total") > before
                 first.process.send_signal(stop)
         assert results == [embedded.compress(image) for image in images]
         eventually(lambda: all(map(has_ended, workers)))

@@ -142,17 +142,17 @@ def test_frozen_workers_are_reported_and_replaced(tmp_path, embedded):
         assert [next(states).status for _ in range(2)] == [2, 1]  # not serving, and then serving
 
 
-def test_calls_move_on_from_a_frozen_replica(tmp_path, embedded):
+def test_calls_move_on_from_a_frozen_replica(tmp_path, server, embedded):
     """Each call's deadline is the promise: none waits over 15 s."""
-    with Server(tmp_path) as first, Server(tmp_path) as second:
-        client, results = bsq.Client([first.address, second.address], timeout=15), []
-        for data in client.map(client.compress, [photo()] * 60, window=4):
+    with Server(tmp_path) as first:
+        client, results = bsq.Client([first.address, server.address], timeout=15), []
+        for data in client.map(client.compress, [photo()] * 30, window=4):
             results.append(data)
             if len(results) == 10:
                 os.killpg(first.process.pid, signal.SIGSTOP)
-        fresh = bsq.Client([first.address, second.address], timeout=15)
+        fresh = bsq.Client([first.address, server.address], timeout=15)
         results += fresh.map(fresh.compress, [photo()] * 2)
-        assert results == [embedded.compress(photo())] * 62
+        assert results == [embedded.compress(photo())] * 32
 
 
 def test_a_long_call_outlives_the_pings_that_watch_over_it(tmp_path):

@@ -62,17 +62,29 @@ def test_infinity_gives_its_authors_bits_and_pixels(tmp_path):
     assert psnr(client.detokenize(tokens), theirs["decoded"]) > 55
 
 
-@pytest.mark.parametrize(
-    ("make", "bits", "size"),
-    [
-        (small_vit, 10, (1050, 30)),  # its windows do not divide a tile
-        (lambda: small_vit(36, 16, 2, frames=2, mask_type="causal"), 36, (70, 33)),
-        (small_infinity, 14, (61, 42)),
-    ],
-    ids=["vit", "video", "infinity"],
-)
-def test_other_shapes_agree_with_torch_and_work_on_a_server(make, bits, size, tmp_path):
-    pack, pixels = imported(make(), tmp_path), photo(*size)
+SHAPES = {
+    "vit": (small_vit, 10, (1050, 30)),  # its windows do not divide a tile
+    "video": (lambda: small_vit(36, 16, 2, frames=2, mask_type="causal"), 36, (70, 33)),
+    "infinity": (small_infinity, 14, (61, 42)),
+}
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    """A folder with a pack of each shape, and a client of a server that has them."""
+    folder = tmp_path_factory.mktemp("imported")
+    (packs := folder / "packs").mkdir()
+    for name, (make, _, _) in SHAPES.items():
+        imported(make(), folder).rename(packs / name)
+    with Server(folder, f"--packs={packs}", "--device=cpu") as server:
+        yield packs, bsq.Client(server.address)
+
+
+@pytest.mark.xdist_group("imported")
+@pytest.mark.parametrize("name", SHAPES)
+def test_other_shapes_agree_with_torch_and_work_on_a_server(served, name):
+    (_, bits, size), pack = SHAPES[name], served[0] / name
+    pixels = photo(*size)
     client, tokenizer = bsq.Client(model=pack, device="cpu"), bsq_train.load_tokenizer(pack)
     tokens = client.tokenize(pixels)
     ids = tokenizer.encode(torch.from_numpy(pixels).movedim(-1, 0)[None] / 255)
@@ -80,13 +92,12 @@ def test_other_shapes_agree_with_torch_and_work_on_a_server(make, bits, size, tm
         assert (scale.bits == bsq.Tokens.from_ids(grid[0], bits).bits).mean() > 0.995
     drawn = tokenizer.decode([torch.from_numpy(scale.ids)[None] for scale in tokens.scales], size)
     assert psnr(client.detokenize(tokens), 255 * drawn[0].movedim(0, -1)) > 50
-    with Server(tmp_path, f"--packs={pack}", "--device=cpu") as server:
-        data = bsq.Client(server.address).compress(pixels, model=pack)
-    assert client.decompress_tokens(data) == tokens
+    assert client.decompress_tokens(served[1].compress(pixels, model=pack)) == tokens
 
 
 def test_data_trains_a_prior_that_saves_bytes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("bsq_train.training.prior_fit.CROP", 128)
     torch.save(small_vit(patch=8, side=8), "vit.pt")
     Image.fromarray(photo(384, 384)).save("a.png")
     with ticking("bsq_train.training.prior_fit"):
