@@ -27,7 +27,6 @@ from support import BIN, eventually, file_of, has_ended, invoke, photo, without_
 os.environ |= {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_worker_niceness": "0",  # or the other tests would starve its workers
 }  # before Ray loads
 pytestmark = pytest.mark.xdist_group("ray")
 SMALL = file_of(photo(16, 16))
