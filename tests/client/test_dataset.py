@@ -86,12 +86,17 @@ def cluster():
 
     node = {"object_store_memory": 2**27, "node_ip_address": "127.0.0.1"}
     head = {"include_dashboard": False, "_system_config": {"health_check_period_ms": 300}}
-    started = Cluster(
-        initialize_head=True,
-        connect=True,
-        head_node_args={"num_cpus": 1, **head, **node},
-    )
-    yield started, node
+
+    def start(line, preexec_fn, **options):
+        """With gRPC open in this process, a `preexec_fn` can abort the child."""
+        return subprocess.Popen(line, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ray._private.services.ConsolePopen", start)
+        started = Cluster(
+            initialize_head=True, connect=True, head_node_args={"num_cpus": 1, **head, **node}
+        )
+        yield started, node
     ray.shutdown()
     started.shutdown()
 
