@@ -16,7 +16,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests already run one to a core
-os.environ["RAY_worker_niceness"] = "0"  # or the other tests would starve its workers
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or other tests starve its workers)
 for name in [name for name in os.environ if name.startswith("BSQ_")]:
     del os.environ[name]
 
