@@ -37,7 +37,7 @@ class Job:
             raise InvalidArgument("frames are uint8, of the shape (count, height, width, 3 or 4)")
 
 
-def _is_frames(array: np.ndarray) -> bool:
+def _is_frames(array: Any) -> bool:
     return array.dtype == np.uint8 and array.shape[3:] in ((3,), (4,)) and array.size > 0
 
 

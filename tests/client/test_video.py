@@ -85,6 +85,8 @@ def test_damage_names_its_frames_and_spares_the_rest(embedded, short_groups, how
     with pytest.raises(bsq.DamagedFile, match="frames 2 to 3"):
         embedded.write_video(data, tmp_path / "a.mp4")
     assert not [*tmp_path.iterdir()]
+    with pytest.raises(bsq.DamagedFile, match="frames 4 to 5" if how == "cut" else "frames 2 to 3"):
+        embedded.verify(data)
 
 
 def test_no_change_to_a_file_goes_unseen(embedded):

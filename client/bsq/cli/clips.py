@@ -32,6 +32,7 @@ from bsq_runtime.media.video.containers import EXTENSIONS, extension_of
 from bsq_runtime.media.video.writing import Film, holds_tracks
 from bsq_runtime.options import Options, declared
 from bsq_runtime.packs.catalog import choose
+from bsq_runtime.video.cutting import is_for_clips
 
 _one_at_a_time = threading.Lock()
 
@@ -74,7 +75,7 @@ def why_not(client: Client, arguments: argparse.Namespace) -> str:
         return f"a clip, and {flag} is only for pictures"
     if model := client.pack_name():
         pack = choose(client.info().packs, "", Options(model))
-        if not (pack.frames or pack.kind == "motion"):
+        if not is_for_clips(pack):
             return f"a clip, and pack {pack.name} is for pictures"
     return "" if find_spec("av") else "a clip, which needs the [video] extra"
 

@@ -77,7 +77,7 @@ def _frames(call: ClipCall, file: video.VideoFile, first: int, end: int) -> Gene
         except DamagedFile as error:
             if not str(error).startswith("the .bsq file"):
                 raise  # it is the pack
-            return file.lost(number, str(error).removeprefix("the .bsq file is damaged: "))
+            return file.lost(number, video.reason_of(error))
 
     def shown(number: int, group: np.ndarray | DamagedFile) -> Iterator[Frame]:
         if isinstance(group, DamagedFile):

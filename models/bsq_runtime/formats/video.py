@@ -195,6 +195,10 @@ def alone(pack: str, size: tuple[int, int], group: Group, fps: int) -> bytes:
     return b"".join(write(pack, size, index, io.BytesIO(), [group]))
 
 
+def reason_of(error: DamagedFile) -> str:
+    return str(error).removeprefix(str(damaged("")))
+
+
 def is_video(start: bytes) -> bool:
     try:
         return read_header(start).layout == Layout.VIDEO
@@ -255,8 +259,17 @@ class VideoFile:
             raise damaged("it goes on after its end")
 
     def check(self) -> None:
-        """Every checksum."""
-        for _ in chain(self.tracks(), map(self.group, range(len(self.index.entries)))):
+        """Every checksum. The error names the first few groups that are lost."""
+        lost = []
+        for number in range(len(self.index.entries)):
+            try:
+                self.group(number)
+            except DamagedFile as error:
+                lost.append(reason_of(error))
+        if lost:
+            more = [f"and {len(lost) - 3:,} more groups"] * (len(lost) > 3)
+            raise damaged("; ".join(lost[:3] + more))
+        for _ in self.tracks():
             pass
         self.check_end()
 

@@ -15,6 +15,10 @@ def group_length(size: tuple[int, int]) -> int:
     return next(count for count, most in _LENGTHS if count * size[0] * size[1] <= most)
 
 
+def is_for_clips(pack: PackInfo) -> bool:
+    return pack.frames > 0 or pack.kind == "motion"
+
+
 def run_length(pack: PackInfo, otherwise: int) -> int:
     """A still tokenizer takes runs of any length."""
     if pack.kind == SCALES.name or not pack.bits_per_token:

@@ -33,7 +33,7 @@ def encode_frames(coder: GroupCoder, frames: Frames, options: Options) -> bytes:
     if frames.shape[3] == 4 and frames[..., 3].min() < 255:
         alpha, colours = _encode_alpha(frames[..., 3]), np.empty_like(colours)
         for index, frame in enumerate(frames):
-            colours[index] = fill_hidden(Image.fromarray(frame))
+            colours[index] = np.asarray(fill_hidden(Image.fromarray(frame)))
     colour = coder.encode(np.ascontiguousarray(colours), setting)
     group = video.Group(len(frames), setting, alpha, colour)
     return video.alone(coder.pack.id, coder.size, group, DEFAULT_FPS)
