@@ -89,6 +89,11 @@ def refuse_existing(path: Path) -> None:
         raise FileError(f"{path} already exists (-f overwrites it)")
 
 
+def mode_like(like: os.stat_result | None) -> int:
+    """For a file that is no more open to others than that one."""
+    return like.st_mode & 0o666 | 0o600 if like else 0o666
+
+
 def refuse_same(source: object, output: PathLike | None) -> None:
     if isinstance(source, Path) and output and os.path.exists(output) and source.samefile(output):
         raise FileError(f"{output} is the input, and is never overwritten")
@@ -102,7 +107,7 @@ def write_atomically(
 
     It has the modification time of the file that it is `like`, and is no more open to others.
     """
-    path, mode = Path(path), like.st_mode & 0o666 | 0o600 if like else 0o666
+    path, mode = Path(path), mode_like(like)
     partial = path.parent / f".{os.urandom(8).hex()}.partial"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -291,8 +291,10 @@ def test_the_command_line(run):
     assert "3 frames" in run("decompress a.mp4.bsq") and packets(
         Path("a.mp4.bsq.mp4").read_bytes(), "audio"
     )
+    Path("a.mp4.bsq").chmod(0o600)
     assert "sound and subtitles dropped" in run("decompress a.mp4.bsq -o frames/ --start 0.04")
     assert sorted(path.name for path in Path("frames").iterdir()) == ["000000.png", "000001.png"]
+    assert Path("frames/000001.png").stat().st_mode & 0o777 == 0o600
     assert "already exists" in run("decompress a.mp4.bsq -o frames", 1)
     assert "folder of frames" in run("decompress a.mp4.bsq -o a.png", 1)
     assert "--lossless is only for pictures" in run("compress a.mp4 -f --lossless", 1)

@@ -15,7 +15,7 @@ from typing import Any
 
 from bsq.cli import paths
 from bsq.cli.outcomes import LARGER, Outcome, converted, describe, left_out
-from bsq.cli.outputs import open_output
+from bsq.cli.outputs import mirror_folders, open_output, source_status
 from bsq.cli.paths import Item
 from bsq.client import Client
 from bsq.video import checking, compressing, decompressing, playing, tokenizing
@@ -153,4 +153,6 @@ def _write(call: ClipCall, arguments: argparse.Namespace, item: Item, film: Film
         raise InvalidArgument(
             f"it is a clip, which goes to {', '.join(EXTENSIONS)} or a folder of frames"
         )
-    return playing.write_folder(call, film, Path(item.target), item.format, arguments.force)
+    mirror_folders(item)
+    folder, like = Path(item.target), source_status(item)
+    return playing.write_folder(call, film, folder, item.format, arguments.force, like)

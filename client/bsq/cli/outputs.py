@@ -24,12 +24,11 @@ def source_status(item: Item) -> os.stat_result | None:
 def open_output(item: Item, force: bool) -> AbstractContextManager[BinaryIO]:
     if is_stream(item.target):
         return _piped(item.target, item.is_clip)
-    if item.depth:
-        _mirror_folders(item)
+    mirror_folders(item)
     return write_atomically(item.target, force, source_status(item))
 
 
-def _mirror_folders(item: Item) -> None:
+def mirror_folders(item: Item) -> None:
     """Each folder that has to be made gets the permissions of the one that it stands for."""
     pairs = zip(
         Path(item.source).parents[: item.depth],

@@ -1,5 +1,6 @@
 """A clip's .bsq file or tokens, as PIL images or as an ordinary file."""
 
+import os
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -12,7 +13,7 @@ from PIL import Image
 from bsq.video import decompressing, tokenizing
 from bsq.video.calls import ClipCall, with_size
 from bsq_runtime.errors import InvalidArgument, LossWarning
-from bsq_runtime.files import open_clip_file, read_file, read_start, write_atomically
+from bsq_runtime.files import mode_like, open_clip_file, read_file, read_start, write_atomically
 from bsq_runtime.formats.container import read_header
 from bsq_runtime.formats.contents import Layout
 from bsq_runtime.formats.video import VideoFile
@@ -91,10 +92,17 @@ def write_file(call: ClipCall, film: Film, extension: str, file: BinaryIO) -> No
     )
 
 
-def write_folder(call: ClipCall, film: Film, folder: Path, format: str, force: bool) -> int:
+def write_folder(
+    call: ClipCall,
+    film: Film,
+    folder: Path,
+    format: str,
+    force: bool,
+    like: os.stat_result | None = None,
+) -> int:
     """Returns the bytes written."""
     quality = None if format == "PNG" else call.options.quality
-    notes, written = write_frames(_not_empty(film), folder, format, quality, force)
+    notes, written = write_frames(_not_empty(film), folder, format, quality, force, mode_like(like))
     call.note(*notes)
     return written
 

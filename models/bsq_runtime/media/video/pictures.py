@@ -33,7 +33,7 @@ def write_gif(film: Film, file: BinaryIO) -> list[str]:
             notes["frames left out, since a GIF shows at most 50 a second"] = None
             continue
         image, delay = Image.fromarray(frame.pixels), min(max(delay, SHORTEST), LONGEST)
-        indexed = image.convert("RGB").quantize(CLEAR, Image.Quantize.MAXCOVERAGE, kmeans=1)
+        indexed = image.convert("RGB").quantize(CLEAR, Image.Quantize.FASTOCTREE)
         options: dict[str, Any] = {"duration": 10 * delay, "include_color_table": True}
         if film.clear:
             indexed.putpalette(bytes(indexed.getpalette() or ()).ljust(768, b"\0"))
@@ -50,7 +50,7 @@ def write_gif(film: Film, file: BinaryIO) -> list[str]:
 
 
 def write_frames(
-    film: Film, folder: Path, format: str, quality: int | None, force: bool
+    film: Film, folder: Path, format: str, quality: int | None, force: bool, mode: int
 ) -> tuple[list[str], int]:
     """As 000000.png and on, none of which appears until all are made. Returns notes, and their bytes."""
     notes, written = _soundless(film), 0
@@ -62,6 +62,7 @@ def write_frames(
                 name = f"{number:06}.{format.lower()}"
                 if not force:
                     refuse_existing(folder / name)
+                Path(staging, name).touch(mode)
                 with open(Path(staging, name), "wb") as file:
                     notes |= dict.fromkeys(
                         write_image(Image.fromarray(frame.pixels), format, file, quality)
