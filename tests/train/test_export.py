@@ -6,9 +6,11 @@ import torch
 from PIL import Image
 
 import bsq
+from bsq_runtime.entropy.passes import passes
 from bsq_runtime.formats import container
 from bsq_runtime.networks.sessions import Sessions
 from bsq_runtime.packs.pack import Pack
+from bsq_train.export.backward import with_backward
 from bsq_train.export.pack import export
 from bsq_train.export.tracing import example_inputs
 from bsq_train.models.base import Config
@@ -56,6 +58,10 @@ def test_a_pack_matches_its_torch_model(config, tmp_path):
             model.quantize(as_images(torch.from_numpy(pixels)[None]), level),
             client.compress(pixels, **target),
         )
+        if quality == 100 and not config.bits:  # the runtime corrects these cells
+            values = client.decompress_tokens(data).values.astype(int)
+            code = model.alphabet.signed(torch.tensor(values)).permute(2, 0, 1)[None]
+            assert len(client.compress(pixels, 50, effort=2)) <= len(client.compress(pixels, 50))
         assert data[3] == 2 and 8 * container.read(data).token_bytes() < 1.03 * model.bits(
             code, level
         )
@@ -69,13 +75,17 @@ def test_a_pack_matches_its_torch_model(config, tmp_path):
         Pack(tmp_path / "pack"),
         example_inputs(graphs, 7, 5),
     )  # not the shape that was traced
-    for name, graph in (graphs.model.graphs() | graphs.of_the_prior()).items():
+    exported = graphs.model.graphs() | graphs.of_the_prior() | graphs.model.prior_variants()
+    for name, graph in exported.items():
+        known |= graph.example(known)
         inputs = {key: known[key] for key in graph.inputs}
         actual = Sessions().run(pack, name, {key: tensor.numpy() for key, tensor in inputs.items()})
         for key, expected in zip(graph.outputs, graph.function(*inputs.values()), strict=True):
             difference = np.abs(actual[key].astype(float) - expected.numpy())
             if name.startswith(("pass", "step", "memory")):
                 assert not difference.any(), (name, key)
+            elif key == "gradient":  # a ReLU at its margin may tip
+                assert difference.mean() < 1e-3 * expected.abs().mean(), name
             else:  # floats, or their rounding, which may tip
                 assert difference.max() <= 1 and difference.mean() < 2e-3, (name, key)
             known[key] = expected
@@ -117,6 +127,24 @@ def test_a_deeper_network_and_a_checkpoint_compute_the_same(model, tmp_path):
     torch.testing.assert_close(
         *(m.reconstruct(m.quantize(images, level), level) for m in (model, grown))
     )
+
+
+def test_the_exported_backward_pass_is_torchs():
+    model = stirred(Config(16, [8, 8], [1, 1], [1, 1], 16, [4, 12, 8, 8], extra=16))
+    plan = [torch.from_numpy(each.neighbours) for each in passes(3, 4)]
+    step, level = model.told(torch.tensor([[0.4]]))
+
+    def bits(cells):
+        base, outputs = model.prior.in_passes(cells, plan, step, level)
+        return model.alphabet.bits(cells - base, outputs, step)
+
+    def picture(cells):
+        return model.decode(cells, torch.tensor([0.4]))
+
+    for function, shape in ((bits, (12, 1, 32)), (picture, (2, 32, 3, 4))):
+        result, pull = with_backward(function, cells := torch.randn(shape, requires_grad=True))
+        (expected,) = torch.autograd.grad(result, cells, seed := torch.randn_like(result))
+        torch.testing.assert_close(pull(seed), expected, atol=1e-4, rtol=1e-3)
 
 
 def test_the_proof_refuses_weights_that_could_round():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bsq_runtime.errors import DamagedFile, DeviceError, InvalidArgument
-from bsq_runtime.networks.sessions import Runner, Sessions, runtime
+from bsq_runtime.networks.sessions import Runner, Sessions, runtime, whole_graph
 from bsq_runtime.packs.pack import Pack
 
 DEVICES = ("auto", "cpu", "cuda")
@@ -25,8 +25,8 @@ class CudaSessions(Sessions):
     """Encoders run in fp32, to give the CPU's tokens, and our decoders in fp16. It never falls back."""
 
     def _load(self, pack: Pack, graph: str) -> Any:
-        half = graph == "decoder.onnx" and pack.manifest.half
-        data = in_half_precision(pack.read(graph)) if half else pack.read(graph)
+        half, data = graph.startswith("decoder") and pack.manifest.half, whole_graph(pack, graph)
+        data = in_half_precision(data) if half else data
         # TF32's 10-bit products would flip signs that the CPU does not. But to forbid it is to
         # forbid convolutions all tensor cores, those for fp16 too.
         options = _OPTIONS | {"use_tf32": "1" if half else "0"}

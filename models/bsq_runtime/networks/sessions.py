@@ -7,6 +7,8 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from bsq_runtime.errors import needed
+from bsq_runtime.formats.contents import Cursor
+from bsq_runtime.packs.manifest import lenders
 from bsq_runtime.packs.pack import Pack
 
 Arrays = dict[str, NDArray[Any]]
@@ -31,6 +33,16 @@ def _share_one_arena() -> None:
         "Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
     )
     ort.create_and_register_allocator(memory, ort.OrtArenaCfg({}))
+
+
+def whole_graph(pack: Pack, graph: str) -> bytes:
+    """With the weights that it borrows. A lender's file starts with a field that holds only its
+    weights, and protobuf merges messages that follow one another."""
+    pieces = [pack.read(graph)]
+    for name in lenders(graph, pack.manifest.files):
+        (cursor := Cursor(memoryview(pack.read(name)), 1)).sized()
+        pieces.append(bytes(cursor.data[: cursor.at]))
+    return b"".join(pieces)
 
 
 class Sessions:
@@ -64,5 +76,5 @@ class Sessions:
 
     def _load(self, pack: Pack, graph: str) -> Any:
         return runtime().InferenceSession(
-            pack.read(graph), self._options(), ["CPUExecutionProvider"]
+            whole_graph(pack, graph), self._options(), ["CPUExecutionProvider"]
         )

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -15,6 +16,22 @@ from bsq_runtime.packs.schedules import Factors, Ladders, Schedule
 from bsq_runtime.tokens import MAX_SCALES
 
 MANIFEST = "manifest.json"
+GRADIENT = "gradient"
+_STEMS = ("encoder", "quantizer", "decoder")
+
+
+def variant(stem: str, channels: int, purpose: str = "") -> str:
+    """The name of a graph that a pack may have, for the settings that send so many channels."""
+    return f"{stem}.{purpose}{channels}.onnx"
+
+
+def lenders(graph: str, files: Iterable[str]) -> list[str]:
+    """The graphs whose weights a variant uses. Any other graph is whole."""
+    stem, *rest = graph.split(".")
+    if len(rest) < 2:
+        return []
+    stems = ("pass", "step", "memory") if stem == "prior" else f"{stem}.onnx"
+    return [name for name in files if name.startswith(stems)]
 
 
 @dataclass(frozen=True)
@@ -84,10 +101,12 @@ class Manifest:
         if window and (any(halo) or pyramid):
             raise ValueError("a window goes with no halo and no scales")
         between = pyramid.schedule.graphs() if pyramid else ["quantizer.onnx"]
-        files, plan = _files(tokenizer, {"encoder.onnx", *between, "decoder.onnx"}), None
+        variants = {variant(stem, count) for stem in _STEMS for count in set(channels)}
+        variants |= _gradients("decoder", channels)
+        files, plan = _files(tokenizer, {"encoder.onnx", *between, "decoder.onnx"}, variants), None
         if prior is not None:
             plan = _plan(prior, channels, first)
-            files |= _files(prior, plan.file_names())
+            files |= _files(prior, plan.file_names(), _gradients("prior", channels))
         shape, half = (stride, stages, channels, halo, window, pyramid), document.get("half", True)
         return cls(document["format"], kind, *shape, bool(half), plan, files, ids)
 
@@ -95,6 +114,21 @@ class Manifest:
     def width(self) -> int:
         """The channels that the decoder takes. Those that a setting does not send are zero."""
         return sum(self.prior.groups) if self.prior else max(self.channels)
+
+    @property
+    def has_gradients(self) -> bool:
+        """Whether it can search for a smaller file."""
+        wanted = _gradients("decoder", self.channels) | _gradients("prior", self.channels)
+        return wanted <= self.files.keys()
+
+    def graph(self, stem: str, channels: int) -> tuple[str, int]:
+        """The graph that does least for that many channels, and how many it works on."""
+        name = variant(stem, channels)
+        return (name, channels) if name in self.files else (f"{stem}.onnx", self.width)
+
+
+def _gradients(stem: str, channels: list[int]) -> set[str]:
+    return {variant(stem, count, GRADIENT) for count in set(channels)}
 
 
 def _pyramid(tokenizer: dict[str, Any]) -> Pyramid:
@@ -132,8 +166,8 @@ def _wholes(name: str, numbers: Any, largest: int = 4096, least: int = 1) -> lis
     return numbers
 
 
-def _files(section: dict[str, Any], names: set[str]) -> dict[str, str]:
-    if section["files"].keys() != names:
+def _files(section: dict[str, Any], names: set[str], optional: set[str]) -> dict[str, str]:
+    if section["files"].keys() - optional != names:
         raise ValueError("it lists the wrong files")
     if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in section["files"].values()):
         raise ValueError("a hash is malformed")

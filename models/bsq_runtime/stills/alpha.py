@@ -29,6 +29,13 @@ def attach(piece: Image.Image, alpha: Image.Image) -> None:
     piece.putalpha(alpha)
 
 
+def hide(region: Image.Image) -> Image.Image:
+    """With black under its fully transparent pixels, as a decoded picture has."""
+    if region.mode.endswith("A"):
+        attach(region := region.copy(), region.getchannel("A"))
+    return region
+
+
 def fill_hidden(region: Image.Image) -> Image.Image:
     """RGB, with each fully transparent pixel replaced by the mean of the visible ones in its cell."""
     visible = region.getchannel("A").point([0] + [255] * 255)

@@ -1,28 +1,31 @@
 """A .bsq file to its tokens, or to its picture: whole, in part, or shrunk."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from itertools import starmap
 
 from PIL import Image
 
 from bsq_runtime.errors import InvalidArgument
 from bsq_runtime.formats.contents import (
-    ON_SRGB_CURVE,
+    FLAT,
+    GREY,
     ChunkType,
     Contents,
+    Header,
     inflate,
 )
 from bsq_runtime.media.parts import to_info
 from bsq_runtime.media.picture import Box, shifted
 from bsq_runtime.options import Options
-from bsq_runtime.stills import alpha, curves, lossless
+from bsq_runtime.stills import alpha, curves, lossless, touches
 from bsq_runtime.stills.pipeline import Piece, Pipeline
 from bsq_runtime.tokens import Tokens
 
 
 def decode_tokens(line: Pipeline, file: Contents) -> Tokens:
-    if (ChunkType.LOSSLESS, 0) in file.chunks:
+    if _is_lossless(file) and not file.header.setting:
         raise InvalidArgument("the file is lossless: it holds pixels, and no tokens")
     return line.decode(file)
 
@@ -35,7 +38,7 @@ def decode_picture(line: Pipeline, file: Contents, options: Options) -> Image.Im
     width, height = box[2] - box[0], box[3] - box[1]
     scale = min(1, (options.max_side or math.inf) / max(width, height))
     if scale == 1:
-        image = assemble(_pieces(line, file, box), box, file.header.mode)
+        image = assemble(pieces_of(line, file, box), box, file.header.mode)
     else:
         size = (max(1, round(width * scale)), max(1, round(height * scale)))
         image = _thumbnail(line, file, box, size)
@@ -66,47 +69,69 @@ def _thumbnail(line: Pipeline, file: Contents, box: Box, size: tuple[int, int]) 
         return left, top, right, bottom
 
     outer = line.box(line.area(box))
-    pieces = ((shrunk(at), piece.reduce(factor)) for at, piece in _pieces(line, file, outer))
+    pieces = ((shrunk(at), piece.reduce(factor)) for at, piece in pieces_of(line, file, outer))
     left, top, right, bottom = (edge / factor for edge in shifted(box, outer))
     image = assemble(pieces, shrunk(outer), file.header.mode)
     return image.resize(size, Image.Resampling.LANCZOS, (left, top, right, bottom))
 
 
-def finished(pieces: Iterable[Piece], mode: str, curve: bytes) -> Iterator[Piece]:
-    """The decoder's pieces in the file's mode, less alpha. `curve` is a PNG's to put them back on."""
-    for box, piece in pieces:
-        piece = piece.convert("L") if mode.startswith("L") else piece
-        yield box, curves.moved(piece, curve, back=True) if curve else piece
+def finished(pieces: Iterable[Piece], header: Header, parts: dict[str, bytes]) -> Iterator[Piece]:
+    """The decoder's pieces in the file's mode, less alpha, and with what its parts add."""
+    mode, curve = header.mode.removesuffix("A"), curves.of_file(parts)
+
+    def one(piece: Image.Image) -> Image.Image:
+        piece = piece.convert("L").convert(mode) if mode == "L" or GREY in parts else piece
+        return curves.moved(piece, curve, back=True)
+
+    pieces = ((box, one(piece)) for box, piece in pieces)
+    return touches.painted(pieces, parts[FLAT], header.size) if FLAT in parts else pieces
 
 
-def _pieces(line: Pipeline, file: Contents, box: Box) -> Iterator[Piece]:
+def _is_lossless(file: Contents) -> bool:
+    return all(type == ChunkType.LOSSLESS for type, _ in file.chunks)
+
+
+def pieces_of(line: Pipeline, file: Contents, box: Box) -> Iterator[Piece]:
     """They cover `box`, and only the tiles that it needs are decoded."""
-    mode, area = file.header.mode, line.area(box)
-    if (ChunkType.LOSSLESS, 0) in file.chunks:
+    area, places = line.area(box), [line.box(tile) for tile in line.tiles]
 
-        def one(index: int) -> Piece:
-            place, data = line.box(line.tiles[index]), file.chunks[ChunkType.LOSSLESS, index]
-            return place, lossless.decode(data, shifted(place, place)[2:], mode)
+    def exact(index: int) -> Image.Image:
+        return lossless.tile_of(file, index, places[index])
 
-        return line.each(one, (i for i, tile in enumerate(line.tiles) if tile.overlap(area)))
-    moved = file.parts.keys() >= {ON_SRGB_CURVE, "png_colour"}
-    curve = inflate(file.parts["png_colour"]) if moved else b""
-    pieces = finished(line.draw(file, box), mode, curve)
-    return _with_alpha(line, file, pieces) if mode.endswith("A") else pieces
+    def opacity(index: int) -> Image.Image:
+        return alpha.decode(
+            file.chunks[ChunkType.ALPHA, index], shifted(places[index], places[index])[2:]
+        )
+
+    if _is_lossless(file):
+        needed = (index for index, tile in enumerate(line.tiles) if tile.overlap(area))
+        return line.each(lambda index: (places[index], exact(index)), needed)
+    paste_exact, paste_opacity = (
+        _paster(line, file, ChunkType.LOSSLESS, exact),
+        _paster(line, file, ChunkType.ALPHA, opacity),
+    )
+
+    def whole(place: Box, piece: Image.Image) -> Piece:
+        if file.header.mode.endswith("A"):
+            alpha.attach(piece, paste_opacity(place, Image.new("L", piece.size, 255)))
+        return place, paste_exact(place, piece)
+
+    return starmap(whole, finished(line.draw(file, box), file.header, file.parts))
 
 
-def _with_alpha(line: Pipeline, file: Contents, pieces: Iterable[Piece]) -> Iterator[Piece]:
-    """A piece trails its tile, so it takes alpha from up to four."""
+def _paster(
+    line: Pipeline, file: Contents, type: ChunkType, image: Callable[[int], Image.Image]
+) -> Callable[[Box, Image.Image], Image.Image]:
+    """What pastes the tiles of one type over a piece. A piece trails its tile, so it meets up to four."""
+    image, indices = (
+        lru_cache(maxsize=4)(image),
+        [index for each, index in file.chunks if each == type],
+    )
 
-    @lru_cache(maxsize=4)
-    def of_tile(index: int) -> Image.Image:
-        place = line.box(line.tiles[index])
-        return alpha.decode(file.chunks[ChunkType.ALPHA, index], shifted(place, place)[2:])
+    def paste(box: Box, piece: Image.Image) -> Image.Image:
+        for index in indices:
+            if line.tiles[index].overlap(line.area(box)):
+                piece.paste(image(index), shifted(line.box(line.tiles[index]), box))
+        return piece
 
-    for box, piece in pieces:
-        opacity, area = Image.new("L", piece.size, 255), line.area(box)
-        for index, tile in enumerate(line.tiles):
-            if (ChunkType.ALPHA, index) in file.chunks and tile.overlap(area):
-                opacity.paste(of_tile(index), shifted(line.box(tile), box))
-        alpha.attach(piece, opacity)
-        yield box, piece
+    return paste

@@ -1,19 +1,23 @@
 """The pipeline of a pack that makes one grid of tokens. It holds a tile at a time."""
 
 import math
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache, partial
 from itertools import cycle
 
 import numpy as np
+from PIL import Image
 
 from bsq_runtime.entropy import prior
 from bsq_runtime.entropy.coder import Array
 from bsq_runtime.errors import InvalidArgument
 from bsq_runtime.formats.contents import ChunkType, Contents, Layout
 from bsq_runtime.limits import check_bytes
-from bsq_runtime.media.picture import Box, Picture
+from bsq_runtime.media.picture import Box, Picture, shifted
 from bsq_runtime.networks.tiling import Area, windows
+from bsq_runtime.stills import curves, lossless
+from bsq_runtime.stills.cells import Window, corrects
 from bsq_runtime.stills.pipeline import Piece, Pipeline, Trials
 from bsq_runtime.tokens import MAX_VALUES, Tokens, value_type
 
@@ -22,8 +26,7 @@ MAX_PIXELS_KEPT = 25_000_000  # a target search keeps the latent of an image up 
 
 class OneGrid(Pipeline):
     def tokenize(self, picture: Picture, setting: int) -> Tokens:
-        tiles = self.each(lambda at: self._quantize(self.latent(picture, at), setting), self.tiles)
-        return self._join(tiles, setting)
+        return self._join(self.each(partial(self._values, picture, setting), self.tiles), setting)
 
     def detokenize(self, tokens: Tokens, setting: int) -> Iterator[Piece]:
         return self._pieces(((tile, tokens.values[tile.slices()]) for tile in self.tiles), setting)
@@ -36,20 +39,23 @@ class OneGrid(Pipeline):
 
     def decode(self, file: Contents) -> Tokens:
         setting, framed = file.header.setting, file.header.layout == Layout.FRAMES
-        chunks = file.of_type(ChunkType.FRAME if framed else ChunkType.LEARNED)
-        frames = len(chunks) // len(self.tiles)
+        chunks = file.of_type(ChunkType.FRAME)
+        frames = len(chunks) // len(self.tiles) if framed else 1
         count = frames * math.prod(self.grid) * self.pack.manifest.channels[setting]
         check_bytes("the token grid", count, 2 * MAX_VALUES)
-        tiles = self._decode(zip(cycle(self.tiles), chunks), setting)
-        return self._join(tiles, setting, frames * framed)
+        if not framed:
+            return self._join(
+                self.each(partial(self._stored, file), range(len(self.tiles))), setting
+            )
+        tiles = self.each(lambda at: self._decode(*at, setting), zip(cycle(self.tiles), chunks))
+        return self._join(tiles, setting, frames)
 
     def trials(self, picture: Picture, several: bool) -> Trials:
-        latent, kept = partial(self.latent, picture), {}
-        if several and math.prod(self.size) <= MAX_PIXELS_KEPT:
-            kept = dict(zip(self.tiles, self.each(latent, self.tiles), strict=True))
+        kept = several and math.prod(self.size) <= MAX_PIXELS_KEPT
+        latent = cache(partial(self.latent, picture)) if kept else None
 
         def values(tile: Area, setting: int) -> Array:
-            return self._quantize(kept[tile] if kept else latent(tile), setting)
+            return self._values(picture, setting, tile, latent)
 
         def coded(setting: int) -> Contents:
             tiles = self.each(lambda tile: self._code(values(tile, setting), setting), self.tiles)
@@ -62,24 +68,57 @@ class OneGrid(Pipeline):
         return Trials(coded, drawn)
 
     def draw(self, file: Contents, box: Box) -> Iterator[Piece]:
-        """Only the tiles that it needs are decoded."""
+        """Only the tiles that it needs are decoded. What it draws of a lossless tile is not for use."""
         if file.header.layout == Layout.FRAMES:
             raise InvalidArgument("the file holds the tokens of frames: use decompress_tokens")
         setting, reach = file.header.setting, self.area(box).grown(self._halo, self.grid)
         needed = {index: tile for index, tile in enumerate(self.tiles) if tile.overlap(reach)}
-        chunks = ((tile, file.chunks[ChunkType.LEARNED, index]) for index, tile in needed.items())
-        tiles = self._decode(chunks, setting, report=False)
-        return self._pieces(zip(needed.values(), tiles, strict=True), setting)
+        learned = [
+            tile for index, tile in needed.items() if (ChunkType.LEARNED, index) in file.chunks
+        ]
+
+        def one(index: int) -> tuple[Area, Array]:
+            near = (tile := needed[index]).grown(self._halo, self.grid)
+            if any(near.overlap(other) for other in learned):
+                return tile, self._stored(file, index)
+            return tile, np.zeros((*tile.grid, 0), np.int16)
+
+        return self._pieces(self.each(one, needed, report=False), setting, learned)
 
     @property
     def _halo(self) -> int:
         return self.pack.manifest.halo[1]
 
-    def _quantize(self, latent: Array, setting: int) -> Array:
-        inputs = {"latent": latent[None], "setting": np.array([setting])}
-        values = self.cpu.run(self.pack, "quantizer.onnx", inputs)["values"]
-        return values[0, ..., : self.pack.manifest.channels[setting]].astype(
-            value_type(self.pack.stages)
+    def _values(
+        self,
+        picture: Picture,
+        setting: int,
+        tile: Area,
+        latent: Callable[[Area, str], Array] | None = None,
+    ) -> Array:
+        if corrects(self.pack, setting):
+            window = Window(
+                self, picture, tile.grown(self.pack.manifest.halo[0], self.grid), setting
+            )
+            return window.values(window.cells()[tile.slices(window.area)])
+        made = (latent or partial(self.latent, picture))(tile, self.graph("encoder", setting))
+        values = self.quantized(made, setting)["values"][
+            0, ..., : self.pack.manifest.channels[setting]
+        ]
+        return values.astype(value_type(self.pack.stages))
+
+    def _stored(self, file: Contents, index: int) -> Array:
+        """A lossless tile is tokenized now, as a picture of its own: the decoder looks past the
+        edges of the learned tiles beside it."""
+        tile, setting = self.tiles[index], file.header.setting
+        if (ChunkType.LEARNED, index) in file.chunks:
+            return self._decode(tile, file.chunks[ChunkType.LEARNED, index], setting)
+        image = lossless.tile_of(file, index, self.box(tile))
+        alone = replace(self, size=image.size)
+        return alone._values(
+            Picture(curves.moved(image, curves.of_file(file.parts)), image.mode),
+            setting,
+            alone.tiles[0],
         )
 
     def _code(self, values: Array, setting: int) -> bytes:
@@ -89,13 +128,8 @@ class OneGrid(Pipeline):
         type = ChunkType.FRAME if layout == Layout.FRAMES else ChunkType.LEARNED
         return Contents(self.header(setting, layout), {(type, i): c for i, c in enumerate(coded)})
 
-    def _decode(
-        self, chunks: Iterable[tuple[Area, bytes]], setting: int, report: bool = True
-    ) -> Iterator[Array]:
-        def one(chunk: tuple[Area, bytes]) -> Array:
-            return prior.decode_tile(self.pack, self.cpu, chunk[1], chunk[0].grid, setting)
-
-        return self.each(one, chunks, report)
+    def _decode(self, tile: Area, data: bytes, setting: int) -> Array:
+        return prior.decode_tile(self.pack, self.cpu, data, tile.grid, setting)
 
     def _join(self, tiles: Iterable[Array], setting: int, frames: int = 0) -> Tokens:
         pack = self.pack
@@ -107,10 +141,17 @@ class OneGrid(Pipeline):
         labels = (self.size, pack.tokenizer, pack.stages, pack.kind.recorded(setting))
         return Tokens(values if frames else values[0], *labels)
 
-    def _pieces(self, tiles: Iterable[tuple[Area, Array]], setting: int) -> Iterator[Piece]:
+    def _pieces(
+        self, tiles: Iterable[tuple[Area, Array]], setting: int, wanted: list[Area] | None = None
+    ) -> Iterator[Piece]:
+        """A piece that lies outside all that is `wanted` is left blank."""
+        graph, width = self.pack.manifest.graph("decoder", self.pack.manifest.channels[setting])
+
         def one(item: tuple[Area, Area, Array]) -> Piece:
             area, window, values = item
+            if wanted is not None and not any(map(area.overlap, wanted)):
+                return (box := self.box(area)), Image.new("RGB", shifted(box, box)[2:])
             inputs = {"values": values[None], "setting": np.array([setting])}
-            return self.piece(area, window, inputs)
+            return self.piece(area, window, inputs, graph)
 
-        return self.each(one, windows(tiles, self.grid, self._halo, self.pack.manifest.width))
+        return self.each(one, windows(tiles, self.grid, self._halo, width))

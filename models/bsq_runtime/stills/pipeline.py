@@ -96,21 +96,33 @@ class Pipeline(ABC):
                 self.progress(done % count + 1, count)
             yield result
 
-    def latent(self, picture: Picture, area: Area) -> Array:
-        window = area.grown(self.pack.manifest.halo[0], self.grid)
-        region = picture.region(self.box(window))
+    def graph(self, stem: str, setting: int) -> str:
+        return self.pack.manifest.graph(stem, self.pack.manifest.channels[setting])[0]
+
+    def pixels(self, picture: Picture, area: Area) -> Array:
+        """As the encoder takes them: RGB, in whole tokens."""
+        region = picture.region(self.box(area))
         pixels = rgb_array(alpha.fill_hidden(region) if picture.mode.endswith("A") else region)
         missing = [(0, -side % self.pack.stride) for side in pixels.shape[:2]]
-        if any(after for _, after in missing):
-            pixels = np.pad(pixels, [*missing, (0, 0)], "edge")
-        inputs = {"pixels": pixels[None], "frames": np.array([1])}
-        latent = self.networks.run(self.pack, "encoder.onnx", inputs)["latent"]
-        return np.ascontiguousarray(latent[0][area.slices(window)])
+        return np.pad(pixels, [*missing, (0, 0)], "edge") if np.any(missing) else pixels
 
-    def piece(self, area: Area, window: Area, inputs: Arrays) -> Piece:
+    def encoded(self, pixels: Array, graph: str) -> Array:
+        inputs = {"pixels": pixels[None], "frames": np.array([1])}
+        return self.networks.run(self.pack, graph, inputs)["latent"][0]
+
+    def latent(self, picture: Picture, area: Area, graph: str = "encoder.onnx") -> Array:
+        window = area.grown(self.pack.manifest.halo[0], self.grid)
+        latent = self.encoded(self.pixels(picture, window), graph)
+        return np.ascontiguousarray(latent[area.slices(window)])
+
+    def quantized(self, latent: Array, setting: int) -> Arrays:
+        inputs = {"latent": latent[None], "setting": np.array([setting])}
+        return self.cpu.run(self.pack, self.graph("quantizer", setting), inputs)
+
+    def piece(self, area: Area, window: Area, inputs: Arrays, graph: str = "decoder.onnx") -> Piece:
         """`area`, from the decoder's inputs for the window around it."""
         inputs = inputs | {"frames": np.array([1])}
-        pixels = self.networks.run(self.pack, "decoder.onnx", inputs)["pixels"]
+        pixels = self.networks.run(self.pack, graph, inputs)["pixels"]
         piece, box = Image.fromarray(pixels[0]), self.box(area)
         inner = shifted(box, self.box(window))
         return box, piece if inner == (0, 0, *piece.size) else piece.crop(inner)

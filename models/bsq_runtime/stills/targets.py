@@ -14,12 +14,23 @@ STEADY_BELOW, STEADY_STEPS = 60, 4
 EXACT = 100.0  # dB: what stands for no error at all
 
 
-def last_at_most(measure: Callable[[int], float], target: float, count: int, slope: float) -> int:
+def last_at_most(
+    measure: Callable[[int], float],
+    target: float,
+    count: int,
+    slope: float,
+    start: int | None = None,
+) -> int:
     """A setting that measures at most `target` while the next measures more; -1 if the first does.
 
     Secant steps, starting from the typical `slope` per setting, and halving if they go astray.
     """
-    low, high, guess, tried = -1, count, count // 2, list[tuple[int, float]]()
+    low, high, guess, tried = (
+        -1,
+        count,
+        count // 2 if start is None else start,
+        list[tuple[int, float]](),
+    )
     while high - low > 1:
         value = measure(guess)
         low, high = (guess, high) if value <= target else (low, guess)
@@ -33,10 +44,19 @@ def last_at_most(measure: Callable[[int], float], target: float, count: int, slo
     return low
 
 
-def setting_for_size(bytes_at: Callable[[int], int], limit: int, count: int, pixels: int) -> int:
-    setting = last_at_most(lambda s: math.log(bytes_at(s)), math.log(limit + 0.5), count, 3 / count)
+def setting_for_size(
+    bytes_at: Callable[[int, int], int], limit: int, count: int, pixels: int, effort: int
+) -> int:
+    """`bytes_at` takes a setting and an effort. Cheaper efforts find where the costly one starts."""
+    setting = count // 2
+    for tried in sorted({1, min(effort, 3), effort}):
+
+        def measure(setting: int, effort: int = tried) -> float:
+            return math.log(bytes_at(setting, effort))
+
+        setting = last_at_most(measure, math.log(limit + 0.5), count, 3 / count, max(0, setting))
     if setting < 0:
-        least = bytes_at(0)
+        least = bytes_at(0, effort)
         bpp = math.ceil(8e4 * least / pixels) / 1e4
         raise UnreachableTarget(
             f"{limit} bytes is out of reach: the nearest is {least} bytes ({bpp} bpp), this image's smallest file"

@@ -68,7 +68,9 @@ def export_exactly(
             model.prior, lambda: [model.bits(code, graphs.levels[[at]]) for at, code in first]
         )
         manifest["prior"] = {"groups": model.config.groups, "memory": graphs.memory}
-        files["prior"] = trace_all(graphs, graphs.of_the_prior()) | {"tables.npz": b""}
+        files["prior"] = trace_all(graphs, graphs.of_the_prior() | model.prior_variants()) | {
+            "tables.npz": b""
+        }
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
         (draft := Path(scratch, "pack")).mkdir()

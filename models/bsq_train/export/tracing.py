@@ -9,6 +9,7 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
 
+from bsq_runtime.packs.manifest import lenders
 from bsq_train.export.graphs import Graphs
 from bsq_train.models.base import Graph, Model
 
@@ -31,7 +32,7 @@ def example_inputs(graphs: Graphs, rows: int = 4, columns: int = 6) -> dict[str,
 
 
 def trace_all(graphs: Graphs, wanted: dict[str, Graph]) -> dict[str, bytes]:
-    known, files = example_inputs(graphs), {}
+    known, protos = example_inputs(graphs), {}
     for name, graph in wanted.items():
         known |= graph.example(known)
         inputs = tuple(known[key] for key in graph.inputs)
@@ -41,8 +42,21 @@ def trace_all(graphs: Graphs, wanted: dict[str, Graph]) -> dict[str, bytes]:
             for key in (*graph.inputs, *graph.outputs)
             if key not in ("setting", "frames")
         }
-        files[name] = _trace(graphs.model, graph, inputs, axes)
-    return files
+        protos[name] = _trace(graphs.model, graph, inputs, axes)
+    return {
+        name: _file(proto, [protos[each] for each in lenders(name, protos)])
+        for name, proto in protos.items()
+    }
+
+
+def _file(proto: onnx.ModelProto, lending: list[onnx.ModelProto]) -> bytes:
+    """Its weights, less those that it borrows, and then the rest. ONNX reads the two as one."""
+    lent = {weight.name for other in lending for weight in other.graph.initializer}
+    weights, rest = onnx.ModelProto(), onnx.ModelProto()
+    weights.graph.initializer.extend(w for w in proto.graph.initializer if w.name not in lent)
+    rest.CopyFrom(proto)
+    rest.graph.ClearField("initializer")
+    return weights.SerializeToString() + rest.SerializeToString()
 
 
 class _Traced(nn.Module):
@@ -56,7 +70,7 @@ class _Traced(nn.Module):
 
 def _trace(
     model: Model, graph: Graph, inputs: tuple[Tensor, ...], axes: dict[str, dict[int, str]]
-) -> bytes:
+) -> onnx.ModelProto:
     """Weights keep their names and are not folded, so that training can resume from a pack."""
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
@@ -86,4 +100,17 @@ def _trace(
                 "Cast", [weight.name], [name], name + ".widen", to=onnx.TensorProto.FLOAT
             ),
         )
-    return proto.SerializeToString()
+    _shorten_names(proto.graph)
+    return proto
+
+
+def _shorten_names(graph: onnx.GraphProto) -> None:
+    """The tracer names each node and value by its whole path, which would be most of a small file."""
+    kept, short = {output.name for output in graph.output}, dict[str, str]()
+    for node in graph.node:
+        node.ClearField("name")
+        short |= {
+            name: f"_{len(short) + at}" for at, name in enumerate(node.output) if name not in kept
+        }
+        for names in (node.input, node.output):
+            names[:] = [short.get(name, name) for name in names]

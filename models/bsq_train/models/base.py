@@ -101,6 +101,10 @@ class Model(nn.Module, ABC, Generic[Code]):
     def as_coded(self, code: Code) -> list[tuple[Array, Array | None]]:
         """One image's grids of values as the runtime's prior gets them, each with its context."""
 
+    def prior_variants(self) -> dict[str, Graph]:
+        """Further graphs that use the prior's weights."""
+        return {}
+
     def section(self) -> dict[str, Any]:
         """What the manifest says of the tokenizer."""
         shape = {"stride": self.stride, "stages": self.alphabet.stages, "halo": self.halo()}

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from bsq_train.backbones.basis import start_extra_paths, start_linear_paths
 from bsq_train.backbones.convolutional import PATCH, Decoder, Encoder
 from bsq_train.backbones.layers import Dial, fold, pointwise
-from bsq_train.models.base import Config, Lesson, spread
+from bsq_train.export.variants import Variants
+from bsq_train.models.base import Config, Graph, Lesson, spread
 from bsq_train.models.one_grid import OneGrid
 from bsq_train.priors.alphabets import Cells
 from bsq_train.priors.network import Prior
@@ -19,6 +20,7 @@ SETTINGS = 397  # four to each step of `quality`
 COARSEST, SPAN = 0.8, 15.0  # the cell at level 0, and its ratio to the cell at level 1
 # With extra channels: the level from which they are sent, and the highest level.
 EXTRA_FROM, TOP = 0.8, 1.5
+TRADE = 23.4  # bits a pixel that are worth a mean squared error of one cell
 FEELINGS = 64  # what the quantizer knows of a token's surroundings
 
 
@@ -64,6 +66,10 @@ class Codec(OneGrid):
     def step(level: Tensor) -> Tensor:
         return COARSEST * torch.exp(-math.log(SPAN) * level)
 
+    def worth(self, level: Tensor) -> Tensor:
+        """In bits, of a squared error of one level of 255 in one sample."""
+        return TRADE / (3 * 255**2) / self.step(level).square()
+
     def told(self, level: Tensor) -> tuple[Tensor, Tensor]:
         """A finer cell than level 1's would be lost in the prior's integers."""
         return self.step(level.clamp(max=1)), 2 * level - 1
@@ -89,8 +95,11 @@ class Codec(OneGrid):
         return cells - torch.sigmoid(F.conv2d(hidden, weight, bias - 2)) * cells.clamp(-0.75, 0.75)
 
     def to_values(self, latent: Tensor, level: Tensor) -> Tensor:
+        return self.values_of(self.to_cells(latent, level))
+
+    def values_of(self, cells: Tensor) -> Tensor:
         middle = self.quantizer.middle
-        return (self.to_cells(latent, level) + (middle + 0.5)).clamp(0, 2 * middle - 1)
+        return (cells + (middle + 0.5)).clamp(0, 2 * middle - 1)
 
     def _cells_of(self, images: Tensor, level: Tensor, wide: bool) -> Tensor:
         return self.to_cells(self.encode(fold(images, PATCH), wide), level)
@@ -108,6 +117,13 @@ class Codec(OneGrid):
         latent = self.quantizer.unproject(point).permute(0, 3, 1, 2)
         return self.decoder(latent, level, octets, extra)
 
+    def graphs(self) -> dict[str, Graph]:
+        more = Variants(self)
+        return super().graphs() | {"quantizer.onnx": more.quantizer()} | more.of_the_tokenizer()
+
+    def prior_variants(self) -> dict[str, Graph]:
+        return Variants(self).of_the_prior()
+
     def loss(self, images: Tensor, lesson: Lesson) -> Tensor:
         level, wide = spread(images), bool(self.config.extra) and lesson.rare
         if wide:
@@ -120,7 +136,7 @@ class Codec(OneGrid):
         noisy = None if lesson.prior_only else cells + (torch.rand_like(cells) - 0.5)
         cost = lesson.rate_weight * self.grid_bits(code, level, noisy) / images[0, 0].numel()
         if not lesson.prior_only:
-            cost = cost + 23.4 * lesson.distortion(self.reconstruct(code, level), images) / step**2
+            cost = cost + TRADE * lesson.distortion(self.reconstruct(code, level), images) / step**2
         return 2 * (5 * step * cost + 0.05).sqrt().mean()  # so that no crop of noise rules a batch
 
 

@@ -137,9 +137,19 @@ class Prior(nn.Module):
         self, code: Tensor, step: Tensor, level: Tensor, context: Tensor | None = None
     ) -> tuple[Tensor, list[Tensor]]:
         """For a (batch, channels, rows, columns) code, in coding order: its base, and each group's output."""
-        values = in_order(code)
         _, *plan = _plan(code.shape[2], code.shape[3], code.device)
-        sizes = [len(neighbours) for neighbours in plan]
+        return self.in_passes(in_order(code), plan, step, level, context)
+
+    def in_passes(
+        self,
+        values: Tensor,
+        plan: list[Tensor],
+        step: Tensor,
+        level: Tensor,
+        context: Tensor | None = None,
+    ) -> tuple[Tensor, list[Tensor]]:
+        """`forward`, for values in coding order. `plan` has each pass's neighbours."""
+        sizes = [neighbours.shape[0] for neighbours in plan]
         smooth = values[..., : self.smooth]
         colours = _around(torch.cat([0 * smooth[:1], smooth]), torch.cat(plan))
         base = nn.functional.pad(self.base(colours), (0, values.shape[-1] - self.smooth))
@@ -185,9 +195,5 @@ def _plan_on(rows: int, columns: int, device: torch.device) -> tuple[Tensor, ...
 
 def _around(known: Tensor, neighbours: Tensor) -> Tensor:
     """(places, batch, c) and (n, 4) to (n, batch, 4c)."""
-    return (
-        known.index_select(0, neighbours.flatten())
-        .unflatten(0, neighbours.shape)
-        .transpose(1, 2)
-        .flatten(2)
-    )
+    rows = known.index_select(0, neighbours.flatten())
+    return rows.reshape(*neighbours.shape, *known.shape[1:]).transpose(1, 2).flatten(2)
