@@ -126,10 +126,15 @@ def build_parser() -> argparse.ArgumentParser:
         help="a pack to measure beside the shipped ones; may repeat",
     )
     evaluate.add_argument(
-        "--peers", default="avif,webp,jpeg,jxl", help="default: %(default)s; or none"
+        "--peers", default="avif-psnr,avif,webp,jpeg,jxl", help="default: %(default)s; or none"
     )
     evaluate.add_argument(
         "--no-lpips", action="store_true", help="skip LPIPS, which is slow and downloads VGG-16"
+    )
+    _add_numbers(
+        evaluate,
+        ("--perceptual", int, None, "images to measure in SSIMULACRA2 and LPIPS; default: all"),
+        ("--timed", int, 2, "images to compress at every speed and effort"),
     )
 
     compare = add(

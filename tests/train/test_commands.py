@@ -12,6 +12,7 @@ from PIL import Image, ImageFilter
 from pytorch_msssim import ms_ssim
 
 import bsq
+from bsq_train.evaluation import entrants
 from bsq_train.evaluation.curves import Point, bd_rate
 from bsq_train.training.data import as_images, draw, read_images
 from bsq_train.training.losses import Objective, structural_error
@@ -93,13 +94,21 @@ def test_a_new_vit():
     assert manifest["model"]["architecture"] == "vit" and manifest["training"]["steps"] > 0
 
 
-def test_eval(tmp_path):
-    report = train("eval images -o out --no-lpips")
+def test_eval(tmp_path, monkeypatch):
+    monkeypatch.setattr(entrants, "EFFORTS", (1, 2))
+    for key, peer in entrants.PEERS.items():
+        monkeypatch.setitem(entrants.PEERS, key, peer._replace(speeds=peer.speeds[:1]))
+    report = train("eval images -o out --no-lpips --perceptual 1 --timed 1")
     assert all(
         f"bsq codec against {peer}" in report for peer in ("AVIF", "WebP", "JPEG", "JPEG XL")
     )
     results = json.loads((tmp_path / "out/results.json").read_text())
     assert results["bd_rate"]["bsq codec against JPEG"]["psnr"] < -30
+    assert results["bd_rate"]["bsq codec against JPEG"]["ssimulacra2"] < -20
+    tuned, ours = (
+        results["speeds"][key] for key in ("AVIF tuned for PSNR, speed 9", "bsq codec, effort 1")
+    )
+    assert tuned["bd_rate"] > ours["bd_rate"] and min(tuned["seconds"], ours["seconds"]) > 0
     assert results["curves"]["bsq codec"][0]["bpp"] == 8 * len(
         bsq.Client(device="cpu").compress("images/a.png", 1)
     ) / (200 * 176)

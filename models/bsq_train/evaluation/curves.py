@@ -10,8 +10,13 @@ import numpy as np
 class Point(NamedTuple):
     bpp: float
     psnr: float
-    ms_ssim: float  # NaN for an image under 161 pixels a side
-    lpips: float  # NaN if not measured
+    ms_ssim: float = math.nan  # NaN is "not measured"
+    lpips: float = math.nan
+    ssimulacra2: float = math.nan
+    seconds: float = math.nan  # to compress
+
+
+Settings = dict[int, dict[str, Point]]  # one codec's points, by setting and image
 
 
 def mean_point(points: Iterable[Point]) -> Point:
@@ -20,10 +25,20 @@ def mean_point(points: Iterable[Point]) -> Point:
     return Point(*(sum(column) / len(column) if column else math.nan for column in columns))
 
 
+def mean_curve(settings: Settings, metric: str = "psnr") -> list[Point]:
+    """Over the images that have `metric`, so that its rates are of those same images."""
+    return [
+        mean_point(
+            [p for p in images.values() if not math.isnan(getattr(p, metric))] or images.values()
+        )
+        for images in settings.values()
+    ]
+
+
 def quality(point: Point, metric: str) -> float:
-    """On a logarithmic scale on which more is better."""
-    if metric == "psnr":
-        return point.psnr
+    """On a scale on which more is better, and which is nearly linear in the logarithm of the rate."""
+    if metric in ("psnr", "ssimulacra2"):
+        return float(getattr(point, metric))
     return -10 * math.log10(max(1 - point.ms_ssim if metric == "ms_ssim" else point.lpips, 1e-10))
 
 
