@@ -83,7 +83,7 @@ def test_hdr_is_mapped_alike_in_every_frame(transfer, white):
     frames[1, :, 16:] = 65535
     pixels, _, notes = read(movie(frames, layout="yuv420p10le", matrix="BT2020", prepare=tag))
     assert "HDR mapped to SDR" in notes and pixels[1, 8, 24].min() >= 254
-    assert 235 < pixels[0, 8, 4, 1] == pixels[1, 8, 4, 1] < 250
+    assert 210 < pixels[0, 8, 4, 1] == pixels[1, 8, 4, 1] < 230
 
 
 @pytest.mark.parametrize("order", ["tff", "bff"])
@@ -136,6 +136,12 @@ def test_joined_recordings_follow_each_other_at_the_first_size():
     pixels, times, notes = read(b"".join(parts))
     assert pixels.shape == (4, 32, 32, 3) and times == [0, 40, 80, 120, 160]
     assert "frames of other sizes scaled to the first's" in notes
+
+
+def test_a_sound_track_that_is_announced_and_never_comes_is_named():
+    file = movie(panning(2), "mpegts", prepare=lambda output, _: output.add_stream("aac"))
+    (clip := open_clip(file)).copy_tracks(io.BytesIO(), False)
+    assert [*clip.notes] == ["aac sound dropped"] and len([*clip.frames()]) == 2
 
 
 def with_holes(count=3):

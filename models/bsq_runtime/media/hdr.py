@@ -14,6 +14,7 @@ from bsq_runtime.media.profiles import HLG, PQ, Cicp, srgb_signal, to_xyz
 
 WHITE_NITS, HLG_DISPLAY_NITS = 203, 1000
 KNEE = 0.75  # of white: darker light is never changed
+CLIP_KNEE = 0.4  # cameras put much of a clip above white, so it needs more room there
 NOISE = 1.06  # a peak below this is white, overshot by the file's own lossy coding
 _STEPS = 2**14
 
@@ -44,11 +45,12 @@ def to_sdr(
         return rgb
 
     stride = max(1, int((samples.size / 2**22) ** 0.5))
+    knee = CLIP_KNEE if peak else KNEE
     peak = peak or float(np.quantile(_brightest(light(samples[::stride, ::stride])), 0.999))
     levels = np.rint(255 * srgb_signal(np.linspace(0, 1, _STEPS + 1))).astype(np.uint8)
 
     def convert(rows: NDArray[Any]) -> NDArray[Any]:
-        rgb = _rolled_off(light(rows), peak) if peak > NOISE else light(rows)
+        rgb = _rolled_off(light(rows), peak, knee) if peak > NOISE else light(rows)
         opacity = rows[..., colours:] * (255 / top) + 0.5
         colour = levels.take((rgb.clip(0, 1) * _STEPS + 0.5).astype(np.int32))
         return np.dstack([colour, opacity.clip(0, 255).astype(np.uint8)])
@@ -73,9 +75,9 @@ def _brightest(rgb: NDArray[Any]) -> NDArray[Any]:
     return np.maximum.reduce([rgb[..., channel] for channel in range(rgb.shape[2])])[..., None]
 
 
-def _rolled_off(rgb: NDArray[Any], peak: float) -> NDArray[Any]:
+def _rolled_off(rgb: NDArray[Any], peak: float, knee: float) -> NDArray[Any]:
     """Reinhard's curve above the knee, reaching white at the peak. It keeps hues."""
-    brightest = np.maximum(_brightest(rgb), KNEE)
-    over, most = (brightest - KNEE) / (1 - KNEE), (peak - KNEE) / (1 - KNEE)
-    shown = KNEE + (1 - KNEE) * np.minimum(over * (1 + over / most**2) / (1 + over), 1)
+    brightest = np.maximum(_brightest(rgb), knee)
+    over, most = (brightest - knee) / (1 - knee), (peak - knee) / (1 - knee)
+    shown = knee + (1 - knee) * np.minimum(over * (1 + over / most**2) / (1 + over), 1)
     return rgb * (shown / brightest)

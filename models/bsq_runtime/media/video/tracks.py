@@ -112,11 +112,11 @@ class Carrier:
     def _add(self, stream: Any, output: Any) -> Any:
         if fits(stream, muxer := self.muxer):
             return output.add_stream_from_template(stream, opaque=True)
-        if stream.cctx and stream.type == "audio":
+        if stream.cctx and stream.type == "audio" and stream.cctx.channels and stream.cctx.rate:
             codec, channels = _CONVERTED_TO[muxer][0], stream.cctx.channels
             target = output.add_stream(codec, stream.cctx.rate if codec == "flac" else 48_000)
             target.cctx.layout, target.cctx.bit_rate = f"{channels}c", BITS_A_CHANNEL * channels
-            if codec == "flac" and stream.cctx.format.bits > 16:
+            if codec == "flac" and (not stream.cctx.format or stream.cctx.format.bits > 16):
                 target.cctx.format = "s32"
         elif stream.cctx and stream.cctx.codec.text_sub:
             target = output.add_stream(_CONVERTED_TO[muxer][1])
