@@ -11,7 +11,7 @@ from bsq_runtime.entropy.passes import PASSES
 from bsq_runtime.errors import DamagedFile, UnknownPack
 from bsq_runtime.formats import version1, version2
 from bsq_runtime.formats.contents import TILE
-from bsq_runtime.packs.kinds import KINDS, SCALES, Kind
+from bsq_runtime.packs.kinds import KINDS, RESIDUAL, SCALES, Kind
 from bsq_runtime.packs.schedules import Factors, Ladders, Schedule
 from bsq_runtime.tokens import MAX_SCALES
 
@@ -114,6 +114,10 @@ class Manifest:
     def width(self) -> int:
         """The channels that the decoder takes. Those that a setting does not send are zero."""
         return sum(self.prior.groups) if self.prior else max(self.channels)
+
+    @property
+    def codec_of_format_2(self) -> bool:
+        return self.kind is RESIDUAL and self.format > version1.VERSION
 
     @property
     def has_gradients(self) -> bool:

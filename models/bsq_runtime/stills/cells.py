@@ -14,14 +14,24 @@ from bsq_runtime.stills.pipeline import Pipeline
 from bsq_runtime.stills.touches import is_grey
 from bsq_runtime.tokens import value_type
 
-CORRECTIONS = 2
+TWICE_FROM = 0.9  # of the way through the settings
+SAVED_BELOW = 0.22  # the cells' mean distance from whole numbers, which is 0.25 by chance
 
 
-def corrects(pack: Pack, setting: int) -> bool:
+def corrections(pack: Pack, setting: int) -> int:
     """At the settings with extra channels, a cell is smaller than what the networks disagree by.
     Uncorrected, that would cap the quality, and add up when a picture is saved again and again."""
     channels = pack.manifest.channels
-    return pack.manifest.has_gradients and channels[setting] > channels[0]
+    if not pack.manifest.codec_of_format_2 or channels[setting] == channels[0]:
+        return 0
+    return 1 + (setting > TWICE_FROM * len(channels))
+
+
+def was_saved(cells: Array) -> bool:
+    """Whether the picture looks decoded from this very setting. Then a correction finds its tokens."""
+    detail = cells[..., 4:68]
+    detail = detail[np.abs(detail) > 0.5]
+    return len(detail) > 30 and float(np.abs(detail - detail.round()).mean()) < SAVED_BELOW
 
 
 @dataclass
@@ -51,7 +61,7 @@ class Window:
     def cells(self) -> Array:
         """(rows, columns, channels). A correction aims off by what a round trip adds."""
         aim = cells = self._cells_of(self.pixels)
-        for _ in range(CORRECTIONS * corrects(self.line.pack, self.setting)):
+        for _ in range(corrections(self.line.pack, self.setting) or was_saved(aim)):
             whole = cells.round()
             cells = aim - (self._cells_of(self.drawn(whole)) - whole)
         return cells
@@ -65,15 +75,14 @@ class Window:
         )
 
     def drawn(self, cells: Array) -> Array:
-        """As it would be decoded. What will not be seen is the original's."""
+        """As it would be decoded."""
         inputs = {
             "values": self.values(cells)[None].astype(np.int16),
             "setting": np.array([self.setting]),
         }
         graph = self.line.graph("decoder", self.setting)
         pixels = self.line.cpu.run(self.line.pack, graph, inputs)["pixels"][0]
-        pixels = rgb_array(Image.fromarray(pixels).convert("L")) if self._grey else pixels
-        return np.where(self.counted, pixels, self.pixels)
+        return rgb_array(Image.fromarray(pixels).convert("L")) if self._grey else pixels
 
     @cached_property
     def _grey(self) -> bool:

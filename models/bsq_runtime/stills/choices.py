@@ -7,12 +7,9 @@ from functools import cache
 import numpy as np
 
 from bsq_runtime.entropy.coder import Array
-from bsq_runtime.formats import version1
 from bsq_runtime.formats.contents import FLAT, GREY, ChunkType, Contents, deflate
 from bsq_runtime.media.picture import Picture, rgb_array
 from bsq_runtime.networks.tiling import Area
-from bsq_runtime.packs.kinds import RESIDUAL
-from bsq_runtime.packs.pack import Pack
 from bsq_runtime.stills import alpha, lossless, touches
 from bsq_runtime.stills.pipeline import Pipeline
 
@@ -20,13 +17,9 @@ DRAWN_BELOW = 2  # bits a pixel: no photograph is lossless in so few
 _LOSSY = (ChunkType.LEARNED, ChunkType.ALPHA)
 
 
-def offers_choices(pack: Pack) -> bool:
-    """A plain pack's file is its tokens, and a pack of format 1 keeps to that format."""
-    return pack.kind is RESIDUAL and pack.manifest.format > version1.VERSION
-
-
 class Choices:
-    """From one quick look at each tile."""
+    """From one quick look at each tile. A plain pack's file is its tokens, and a pack of format 1
+    keeps to that format, so neither has them."""
 
     def __init__(self, line: Pipeline, picture: Picture) -> None:
         self.line, self.picture = line, picture

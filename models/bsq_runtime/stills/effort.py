@@ -109,7 +109,7 @@ class Descent:
     def _error(self) -> float:
         self.around[self.own] = self.cells
         away = self.window.drawn(self.around).astype(np.float32) - self.window.pixels
-        return 1 + float(np.square(away).sum(dtype=np.float64))
+        return 1 + float(np.square(away).sum(dtype=np.float64, where=self.window.counted))
 
     def _of_error(self, soft: Array) -> Array:
         self.around[self.own] = soft

@@ -7,7 +7,7 @@ from bsq_runtime.formats.contents import ON_SRGB_CURVE, Chunks, ChunkType, Conte
 from bsq_runtime.media.picture import Picture
 from bsq_runtime.networks.tiling import Area
 from bsq_runtime.stills import alpha, curves, targets
-from bsq_runtime.stills.choices import Choices, offers_choices
+from bsq_runtime.stills.choices import Choices
 from bsq_runtime.stills.decode import finished, pieces_of
 from bsq_runtime.stills.effort import improved
 from bsq_runtime.stills.pipeline import Pipeline
@@ -26,7 +26,7 @@ class Files:
                 picture, convert=lambda piece: curves.moved(picture.convert(piece), colour)
             )
         self.opacity, self.trials = _opacity(line, picture), line.trials(self.coded, several)
-        self.choices = Choices(line, picture) if offers_choices(line.pack) else None
+        self.choices = Choices(line, picture) if line.pack.manifest.codec_of_format_2 else None
         self._made: dict[tuple[int, int], Contents] = {}
 
     def contents(self, setting: int, effort: int = 1) -> Contents:
@@ -43,7 +43,11 @@ class Files:
 
     def psnr(self, setting: int, effort: int = 1) -> float:
         file = self.contents(setting, effort)
-        return targets.psnr(self.picture, pieces_of(self.line, file, (0, 0, *self.line.size)))
+        pieces, mode = (
+            pieces_of(self.line, file, (0, 0, *self.line.size)),
+            self.picture.mode.removesuffix("A"),
+        )
+        return targets.psnr(self.picture, ((box, piece.convert(mode)) for box, piece in pieces))
 
     def quick_psnr(self, setting: int) -> float:
         """At effort 1. It skips the coder, unless a lossless tile is likely."""

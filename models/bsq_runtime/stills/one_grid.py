@@ -17,7 +17,7 @@ from bsq_runtime.limits import check_bytes
 from bsq_runtime.media.picture import Box, Picture, shifted
 from bsq_runtime.networks.tiling import Area, windows
 from bsq_runtime.stills import curves, lossless
-from bsq_runtime.stills.cells import Window, corrects
+from bsq_runtime.stills.cells import Window, corrections, was_saved
 from bsq_runtime.stills.pipeline import Piece, Pipeline, Trials
 from bsq_runtime.tokens import MAX_VALUES, Tokens, value_type
 
@@ -96,16 +96,14 @@ class OneGrid(Pipeline):
         tile: Area,
         latent: Callable[[Area, str], Array] | None = None,
     ) -> Array:
-        if corrects(self.pack, setting):
-            window = Window(
-                self, picture, tile.grown(self.pack.manifest.halo[0], self.grid), setting
-            )
-            return window.values(window.cells()[tile.slices(window.area)])
-        made = (latent or partial(self.latent, picture))(tile, self.graph("encoder", setting))
-        values = self.quantized(made, setting)["values"][
-            0, ..., : self.pack.manifest.channels[setting]
-        ]
-        return values.astype(value_type(self.pack.stages))
+        if not corrections(self.pack, setting):
+            encode = latent or partial(self.latent, picture)
+            made = self.quantized(encode(tile, self.graph("encoder", setting)), setting)
+            if "cells" not in made or not was_saved(made["cells"]):
+                sent = made["values"][0, ..., : self.pack.manifest.channels[setting]]
+                return sent.astype(value_type(self.pack.stages))
+        window = Window(self, picture, tile.grown(self.pack.manifest.halo[0], self.grid), setting)
+        return window.values(window.cells()[tile.slices(window.area)])
 
     def _stored(self, file: Contents, index: int) -> Array:
         """A lossless tile is tokenized now, as a picture of its own: the decoder looks past the

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from bsq_runtime.entropy.coder import Array
 from bsq_runtime.formats.contents import TILE, Contents, Header, Layout
@@ -23,6 +23,8 @@ from bsq_runtime.tokens import Tokens
 A = TypeVar("A")
 B = TypeVar("B")
 Piece = tuple[Box, Image.Image]
+# Padding that copied the edge's own errors would move the tokens each time a picture is saved again.
+EDGE_BLUR = 8
 
 
 class Trials(NamedTuple):
@@ -103,8 +105,8 @@ class Pipeline(ABC):
         """As the encoder takes them: RGB, in whole tokens."""
         region = picture.region(self.box(area))
         pixels = rgb_array(alpha.fill_hidden(region) if picture.mode.endswith("A") else region)
-        missing = [(0, -side % self.pack.stride) for side in pixels.shape[:2]]
-        return np.pad(pixels, [*missing, (0, 0)], "edge") if np.any(missing) else pixels
+        blur = EDGE_BLUR * self.pack.manifest.codec_of_format_2
+        return _extended(_extended(pixels, 0, self.pack.stride, blur), 1, self.pack.stride, blur)
 
     def encoded(self, pixels: Array, graph: str) -> Array:
         inputs = {"pixels": pixels[None], "frames": np.array([1])}
@@ -126,3 +128,12 @@ class Pipeline(ABC):
         piece, box = Image.fromarray(pixels[0]), self.box(area)
         inner = shifted(box, self.box(window))
         return box, piece if inner == (0, 0, *piece.size) else piece.crop(inner)
+
+
+def _extended(pixels: Array, axis: int, stride: int, blur: int) -> Array:
+    """To a multiple of `stride`, by repeating the edge."""
+    if not (missing := -pixels.shape[axis] % stride):
+        return pixels
+    strip = pixels[:, -blur - 1 :] if axis else pixels[-blur - 1 :]
+    edge = np.asarray(Image.fromarray(strip).filter(ImageFilter.BoxBlur(blur))).take([-1], axis)
+    return np.concatenate([pixels, edge.repeat(missing, axis)], axis)
