@@ -117,7 +117,7 @@ class Manifest:
 
     @property
     def codec_of_format_2(self) -> bool:
-        return self.kind is RESIDUAL and self.format > version1.VERSION
+        return self.kind.name == RESIDUAL.name and self.format > version1.VERSION
 
     @property
     def has_gradients(self) -> bool:
