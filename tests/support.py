@@ -44,6 +44,12 @@ def photo(width=160, height=120):
     return np.pad(pixels, padding, "symmetric")[:height, :width].copy()
 
 
+def panning(count, width, height):
+    """Frames whose view moves two pixels right and one down at each."""
+    scene = photo(width + 2 * count, height + count)
+    return np.stack([scene[n : n + height, 2 * n : 2 * n + width] for n in range(count)])
+
+
 def file_of(image, format="PNG", **options):
     image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
     image.save(file := io.BytesIO(), format, **options)

@@ -12,7 +12,7 @@ from functools import cache
 from bsq_runtime import VERSION
 from bsq_runtime.errors import InvalidArgument
 from bsq_runtime.formats import container
-from bsq_runtime.formats.contents import TILE, Contents, Layout, damaged
+from bsq_runtime.formats.contents import TILE, Contents, damaged
 from bsq_runtime.formats.video import VideoFile
 from bsq_runtime.jobs import Info, Job, Progress, Result
 from bsq_runtime.limits import MAX_FILE_BYTES, MAX_PIXELS, check_frames, check_size
@@ -23,6 +23,7 @@ from bsq_runtime.media.writing import image_file
 from bsq_runtime.networks.sessions import Runner, Sessions
 from bsq_runtime.networks.windowed import Windowed
 from bsq_runtime.packs.catalog import Catalog
+from bsq_runtime.packs.kinds import CAUSAL, MOTION, SCALES, Kind
 from bsq_runtime.packs.pack import Pack
 from bsq_runtime.stills.decode import assemble, decode_picture, decode_tokens
 from bsq_runtime.stills.encode import encode_picture
@@ -30,12 +31,14 @@ from bsq_runtime.stills.one_grid import OneGrid
 from bsq_runtime.stills.pipeline import Pipeline
 from bsq_runtime.stills.scales import Scales
 from bsq_runtime.tokens import Tokens
+from bsq_runtime.video.causal import Causal
 from bsq_runtime.video.clips import detokenize_run, tokenize_run
 from bsq_runtime.video.cutting import CLIPS, VIDEO, run_length
 from bsq_runtime.video.groups import LONGEST_GROUP, GroupCoder
 from bsq_runtime.video.layers import decode_frames, encode_frames, opaque, size_of
 
 MAX_TILES_AT_ONCE = 2  # a third would take working memory past 500 MB; further cores share these
+_PIPELINES: dict[Kind, type[Scales | OneGrid]] = {SCALES: Scales, CAUSAL: Causal}
 
 
 def usable_cores() -> int:
@@ -125,6 +128,8 @@ class Engine:
     def _group_coder(
         self, pack: Pack, size: tuple[int, int], progress: Progress
     ) -> Iterator[GroupCoder]:
+        if pack.kind is not MOTION:
+            raise InvalidArgument(f"pack {pack.name} is not a video codec")
         with self._pipelines(size, lambda done, total: None) as still:
             cpu = self._sessions(self.threads)
             yield GroupCoder(pack, still, self.catalog, cpu, self.gpu or cpu, size, progress)
@@ -132,6 +137,7 @@ class Engine:
     @contextmanager
     def _open_image(self, job: Job, progress: Progress) -> Iterator[tuple[Pipeline, Picture]]:
         pack = self.catalog.for_image(job.operation, job.options)
+        pack.info.check_still()
         pack.info.settle(job.options)  # a wrong option is refused before the image is read
         picture = read_picture(job.source, job.options.frame)
         with self._pipeline(pack, picture.size, progress) as line:
@@ -153,7 +159,7 @@ class Engine:
         pack = self.catalog.for_file(file.header.pack)
         if file.header.setting >= len(pack.manifest.channels):
             raise damaged(f"pack {pack.name} has no setting {file.header.setting}")
-        if (file.header.layout == Layout.SCALES) != bool(pack.manifest.pyramid):
+        if file.header.layout not in pack.kind.layouts:
             raise damaged(f"its layout is not that of pack {pack.name}")
         with self._pipeline(pack, file.header.size, progress) as line:
             yield line, file
@@ -175,4 +181,4 @@ class Engine:
         with ThreadPoolExecutor(workers) as pool:
             spread = pool if workers > 1 else None
             shared = (size, cpu, Windowed(self.gpu or cpu), spread, 2 * workers, progress)
-            yield lambda pack: (Scales if pack.manifest.pyramid else OneGrid)(pack, *shared)
+            yield lambda pack: _PIPELINES.get(pack.kind, OneGrid)(pack, *shared)

@@ -1,7 +1,7 @@
 """A pack's tokenizer as a torch module, for use in other people's models."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,8 @@ from bsq_runtime.files import PathLike
 from bsq_runtime.options import Options
 from bsq_runtime.packs.catalog import Catalog, user_folders
 from bsq_runtime.packs.pack import Pack
-from bsq_train.backbones.layers import fold, unfold
+from bsq_train.models.base import Still
+from bsq_train.models.clips import Clips
 from bsq_train.models.pyramid import Pyramid
 from bsq_train.models.vit import VitTokenizer
 from bsq_train.models.weights import load_pack
@@ -58,10 +59,9 @@ class Tokenizer(nn.Module):
         padding = (0, right, 0, below, *(0, 0) * (images.ndim - 4))
         images = F.pad(images.to(self.level.dtype) - 0.5, padding, "replicate")
         if images.ndim == 5:
-            model = self._video()
-            code = self._in_clips(lambda x, n: model.encode(fold(x, self.stride), None, n), images)
+            code = self._in_runs(images, encode=True)
         else:
-            code = self.model.quantize(images, self.level.expand(len(images)))
+            code = self._still().quantize(images, self.level.expand(len(images)))
         return [self._ids(grid) for grid in code] if isinstance(code, list) else self._ids(code)
 
     def signs(self, ids: Tensor) -> Tensor:
@@ -83,12 +83,9 @@ class Tokenizer(nn.Module):
         else:
             self._check(grids, self._grids(size) if size else grids[:1])
             if code[0].ndim == 5:
-                model = self._video()
-                images = self._in_clips(
-                    lambda x, n: unfold(model.decode(x, level, False, n), self.stride), code[0]
-                )
+                images = self._in_runs(code[0], encode=False)
             else:
-                images = self.model.reconstruct(code[0], level)
+                images = self._still().reconstruct(code[0], level)
         width, height = size or (None, None)
         return (images[..., :height, :width] + 0.5).clamp(0, 1)
 
@@ -113,15 +110,14 @@ class Tokenizer(nn.Module):
         if grids != expected[: len(grids)]:
             raise InvalidArgument(f"the grids should be {expected}, not {grids}")
 
-    def _video(self) -> VitTokenizer:
-        if not isinstance(self.model, VitTokenizer):
-            raise InvalidArgument("this pack takes pictures, and not frames")
+    def _still(self) -> Still:
+        if not isinstance(self.model, Still):
+            raise InvalidArgument("this pack takes frames: give it a time axis")
         return self.model
 
-    def _in_clips(self, network: Callable[[Tensor, int], Tensor], x: Tensor) -> Tensor:
-        """(batch, channels, frames, ...), as many frames at a time as it has positions for."""
-        clips = [
-            network(clip.transpose(1, 2).flatten(0, 1), clip.shape[2]).unflatten(0, (len(x), -1))
-            for clip in x.split(self._video().frames, 2)
-        ]
-        return torch.cat(clips, 1).transpose(1, 2)
+    def _in_runs(self, x: Tensor, encode: bool) -> Tensor:
+        """(batch, channels, frames, ...), as many frames at a time as the pack takes together."""
+        if not isinstance(model := self.model, VitTokenizer | Clips):
+            raise InvalidArgument("this pack takes pictures, and not frames")
+        network = model.quantize_run if encode else model.reconstruct_run
+        return torch.cat([network(run) for run in x.split(model.frames, 2)], 2)

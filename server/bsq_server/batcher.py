@@ -1,5 +1,6 @@
 """One thread feeds the GPU. It takes whatever tiles are waiting, and never waits for more."""
 
+import math
 import threading
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -17,15 +18,16 @@ LONGEST_WAIT = 60  # seconds for a tile: a GPU that hangs must not hold its work
 class _Tile:
     pack: Pack
     graph: str
-    name: str  # of the input that has a batch axis
     inputs: Arrays
     done: Future[Arrays] = field(default_factory=Future)
 
     def __post_init__(self) -> None:
-        _, rows, columns, _ = shape = self.inputs[self.name].shape
-        self.pixels = rows * columns * (1 if self.name == "pixels" else self.pack.stride**2)
+        self.grids = {name: array for name, array in self.inputs.items() if array.ndim == 4}
+        name, first = next(iter(self.grids.items()))
+        self.pixels = math.prod(first.shape[:3]) * (1 if name == "pixels" else self.pack.stride**2)
         # Padding would change a tile's result, so only tiles of one shape share a batch.
-        self.kind = (self.pack.id, self.graph, shape, *self.inputs.get("setting", ()))
+        numbers = [array.tolist() for array in self.inputs.values() if array.ndim != 4]
+        self.kind = (self.pack.id, self.graph, first.shape, numbers)
 
 
 class Batcher:
@@ -37,7 +39,7 @@ class Batcher:
         threading.Thread(target=self._feed, name="batcher", daemon=True).start()
 
     def run(self, pack: Pack, graph: str, inputs: Arrays) -> Arrays:
-        tile = _Tile(pack, graph, next(key for key in inputs if inputs[key].ndim == 4), inputs)
+        tile = _Tile(pack, graph, inputs)
         with self._arrived:
             self._waiting.append(tile)
             self._arrived.notify()
@@ -45,6 +47,8 @@ class Batcher:
 
     def warm_up(self, pack: Pack) -> None:
         """Run a full budget first, so that the runtime's memory pool has room for any later batch."""
+        if pack.kind.takes:
+            return  # a clip's frames are not tiles, so no batch is the largest
         side = pack.manifest.window or max(1, int(self.budget**0.5) // pack.stride)
         pixels = np.zeros((1, side * pack.stride, side * pack.stride, 3), np.uint8)
         numbers = {"setting": np.array([0]), "frames": np.array([1])}
@@ -67,15 +71,15 @@ class Batcher:
             first = batch[0]
             metrics.BATCH.observe(len(batch))
             try:
-                stacked = np.concatenate([tile.inputs[first.name] for tile in batch])
-                outputs = self.runner.run(
-                    first.pack, first.graph, first.inputs | {first.name: stacked}
-                )
+                stacked = {
+                    name: np.concatenate([tile.grids[name] for tile in batch])
+                    for name in first.grids
+                }
+                outputs = self.runner.run(first.pack, first.graph, first.inputs | stacked)
             except Exception as error:
                 for tile in batch:
                     tile.done.set_exception(error)
             else:
+                parts = {name: np.split(array, len(batch)) for name, array in outputs.items()}
                 for index, tile in enumerate(batch):
-                    tile.done.set_result(
-                        {name: array[index : index + 1] for name, array in outputs.items()}
-                    )
+                    tile.done.set_result({name: each[index] for name, each in parts.items()})

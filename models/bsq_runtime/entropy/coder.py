@@ -21,7 +21,7 @@ CERTAIN, RARE = 0, 1
 Array = NDArray[Any]
 
 
-def _stream() -> Any:
+def stream() -> Any:
     return needed("constriction", "coding tokens here").stream
 
 
@@ -39,7 +39,7 @@ class Tables:
             self.flags = _model(arrays["flags"])
         self.models = [_model(counts) for counts in self.counts]
         self.escapes = np.where(sizes < alphabet, sizes - 1, alphabet).astype(np.int32)
-        self.any_rank = _stream().model.Uniform(alphabet)
+        self.any_rank = stream().model.Uniform(alphabet)
         self.symbols = by_rank(alphabet).astype(np.int16)
         self.ranks = self.symbols.argsort().astype(np.int32)
 
@@ -60,7 +60,7 @@ class Tables:
 
 
 def _model(counts: Array) -> Any:
-    return _stream().model.Categorical(counts.astype(np.float64), perfect=False)
+    return stream().model.Categorical(counts.astype(np.float64), perfect=False)
 
 
 def _in_blocks(values: Array) -> Array:
@@ -76,7 +76,7 @@ def _any(blocks: Array) -> Array:
 
 class SymbolWriter:
     def __init__(self, tables: Tables) -> None:
-        self.tables, self.encoder = tables, _stream().queue.RangeEncoder()
+        self.tables, self.encoder = tables, stream().queue.RangeEncoder()
 
     def write(self, symbols: Array, prediction: Array) -> None:
         tables, certain, candidates = self.tables.blocks(prediction)
@@ -100,7 +100,7 @@ class SymbolReader:
         if len(data) % 4:
             raise damaged("a tile is not whole words")
         self.tables = tables
-        self.decoder = _stream().queue.RangeDecoder(np.frombuffer(data, "<u4").astype(np.uint32))
+        self.decoder = stream().queue.RangeDecoder(np.frombuffer(data, "<u4").astype(np.uint32))
 
     def read(self, prediction: Array) -> Array:
         tables, certain, candidates = self.tables.blocks(prediction)

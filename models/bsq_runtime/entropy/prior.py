@@ -27,7 +27,7 @@ def walk(
     exchange: Exchange,
     context: Array | None = None,
 ) -> None:
-    """`context` is what a prior across scales is told of each token."""
+    """`context` is what a prior across scales or frames is told of each token."""
     prior, sent = pack.manifest.prior, pack.manifest.channels[setting]
     assert prior
     steps, ending = prior.endings[sent]
@@ -68,6 +68,24 @@ def observe(
     walk(pack, runner, values.shape[:2], setting, exchange, context)
 
 
+def read(
+    pack: Pack,
+    runner: Runner,
+    reader: SymbolReader,
+    grid: tuple[int, int],
+    setting: int,
+    context: Array | None = None,
+) -> Array:
+    flat = np.empty((math.prod(grid), pack.manifest.channels[setting]), value_type(pack.stages))
+
+    def exchange(tokens: Array, channels: slice, table: Array, offset: Array) -> Array:
+        flat[tokens, channels] = known = reader.read(table) + offset & 2**pack.stages - 1
+        return known
+
+    walk(pack, runner, grid, setting, exchange, context)
+    return flat.reshape(*grid, -1)
+
+
 def encode_tile(
     pack: Pack, runner: Runner, values: Array, setting: int, context: Array | None = None
 ) -> bytes:
@@ -75,7 +93,7 @@ def encode_tile(
     if not pack.manifest.prior:
         planes = values[..., None] >> np.arange(pack.stages, dtype=values.dtype) & 1
         return _checksum(values) + np.packbits(planes, bitorder="little").tobytes()
-    writer = SymbolWriter(_tables(pack))
+    writer = SymbolWriter(tables_of(pack))
     observe(pack, runner, values, setting, writer.write, context)
     return _checksum(values) + writer.finish()
 
@@ -88,26 +106,20 @@ def decode_tile(
     setting: int,
     context: Array | None = None,
 ) -> Array:
-    flat = np.empty((math.prod(grid), pack.manifest.channels[setting]), value_type(pack.stages))
-
-    def exchange(tokens: Array, channels: slice, table: Array, offset: Array) -> Array:
-        flat[tokens, channels] = known = reader.read(table) + offset & 2**pack.stages - 1
-        return known
-
     if pack.manifest.prior:
-        reader = SymbolReader(_tables(pack), data[4:])
-        walk(pack, runner, grid, setting, exchange, context)
+        values = read(pack, runner, SymbolReader(tables_of(pack), data[4:]), grid, setting, context)
     else:
+        shape, type = (*grid, pack.manifest.channels[setting]), value_type(pack.stages)
         octets = np.frombuffer(data[4:] or b"\0", np.uint8)
-        planes = np.unpackbits(octets, count=flat.size * pack.stages, bitorder="little")
-        flat[:] = planes.reshape(*flat.shape, -1) @ (1 << np.arange(pack.stages, dtype=flat.dtype))
-    if _checksum(flat) != data[:4]:
+        planes = np.unpackbits(octets, count=math.prod(shape) * pack.stages, bitorder="little")
+        values = planes.reshape(*shape, -1) @ (1 << np.arange(pack.stages)).astype(type)
+    if _checksum(values) != data[:4]:
         raise damaged("its tokens do not match their checksum")
-    return flat.reshape(*grid, -1)
+    return values
 
 
 @lru_cache(maxsize=32)
-def _tables(pack: Pack) -> Tables:
+def tables_of(pack: Pack) -> Tables:
     return Tables(pack.read("tables.npz"), 2**pack.stages)
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from bsq_runtime.errors import InvalidArgument
 from bsq_runtime.formats import version1
+from bsq_runtime.formats.contents import Layout
 from bsq_runtime.options import DEFAULT_QUALITY, Options
 from bsq_runtime.tokens import MAX_STAGES, Tokens
 
@@ -18,6 +19,14 @@ class Kind(ABC):
     stages: range  # sign bits that a channel may have
     target: str  # the option that picks a setting
     unnamed: str  # the id of the pack that its tokens belong to when they name no tokenizer
+    between: tuple[str, ...] = (
+        "quantizer.onnx",
+    )  # its graphs, besides the encoder and the decoder
+    layouts: tuple[Layout, ...] = (Layout.PICTURE, Layout.FRAMES)  # of its files of tokens
+    takes = ""  # the call for it, if it has no use for a single picture
+
+    def __reduce__(self) -> str:
+        return self.name.upper()  # so that a worker process gets this module's own object
 
     @abstractmethod
     def lengths(self, channels: Sequence[int]) -> tuple[int, ...]:
@@ -103,10 +112,24 @@ class Scales(Plain):
     """Several grids of plain tokens, coarse to fine."""
 
     name, unnamed = "scales", "164a435f"
+    layouts = (Layout.SCALES,)
 
 
-PLAIN, RESIDUAL, SCALES = Plain(), Residual(), Scales()
-KINDS = {kind.name: kind for kind in (PLAIN, RESIDUAL, SCALES)}
+class Causal(Plain):
+    """Plain tokens of frames, each of which builds on those before it."""
+
+    name, between, takes = "causal", ("steer.onnx", "expect.onnx"), "tokenize_video"
+    layouts = (Layout.FRAMES,)
+
+
+class Motion(Residual):
+    """Cells of what block motion does not predict. Its keyframes are another pack's."""
+
+    name, between, layouts, takes = "motion", (), (), "compress_video"
+
+
+PLAIN, RESIDUAL, SCALES, CAUSAL, MOTION = Plain(), Residual(), Scales(), Causal(), Motion()
+KINDS = {kind.name: kind for kind in (PLAIN, RESIDUAL, SCALES, CAUSAL, MOTION)}
 
 
 def kind_of(tokens: Tokens) -> Kind:

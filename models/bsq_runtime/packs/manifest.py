@@ -11,7 +11,7 @@ from bsq_runtime.entropy.passes import PASSES
 from bsq_runtime.errors import DamagedFile, UnknownPack
 from bsq_runtime.formats import version1, version2
 from bsq_runtime.formats.contents import TILE
-from bsq_runtime.packs.kinds import KINDS, RESIDUAL, SCALES, Kind
+from bsq_runtime.packs.kinds import CAUSAL, KINDS, MOTION, RESIDUAL, SCALES, Kind
 from bsq_runtime.packs.schedules import Factors, Ladders, Schedule
 from bsq_runtime.tokens import MAX_SCALES
 
@@ -58,6 +58,13 @@ class Pyramid:
 
 
 @dataclass(frozen=True)
+class Motion:
+    keyframes: str  # the id of the pack that codes them
+    keyframe_settings: list[int]  # its setting, for each of this pack's
+    prices: list[int]  # at each setting: the squared error, in hundredths, that a bit is worth
+
+
+@dataclass(frozen=True)
 class Manifest:
     format: int
     kind: Kind
@@ -71,6 +78,8 @@ class Manifest:
     prior: PriorPlan | None  # without one, bits are stored plain
     files: dict[str, str]  # name: SHA-256
     ids: version2.Ids
+    frames: int  # of a clip that are tokenized together
+    motion: Motion | None  # of the kind "motion"
 
     @classmethod
     def parse(cls, text: bytes) -> "Manifest":
@@ -100,15 +109,19 @@ class Manifest:
         pyramid = _pyramid(tokenizer) if kind is SCALES else None
         if window and (any(halo) or pyramid):
             raise ValueError("a window goes with no halo and no scales")
-        between = pyramid.schedule.graphs() if pyramid else ["quantizer.onnx"]
+        between = pyramid.schedule.graphs() if pyramid else kind.between
         variants = {variant(stem, count) for stem in _STEMS for count in set(channels)}
         variants |= _gradients("decoder", channels)
         files, plan = _files(tokenizer, {"encoder.onnx", *between, "decoder.onnx"}, variants), None
         if prior is not None:
             plan = _plan(prior, channels, first)
             files |= _files(prior, plan.file_names(), _gradients("prior", channels))
+        (frames,) = _wholes("frames", [tokenizer.get("frames", 1)])
+        motion = _motion(tokenizer) if kind is MOTION else None
+        if kind in (CAUSAL, MOTION) and not (plan and len(set(channels)) == 1):
+            raise ValueError("its kind needs a prior, and one number of channels")
         shape, half = (stride, stages, channels, halo, window, pyramid), document.get("half", True)
-        return cls(document["format"], kind, *shape, bool(half), plan, files, ids)
+        return cls(document["format"], kind, *shape, bool(half), plan, files, ids, frames, motion)
 
     @property
     def width(self) -> int:
@@ -117,7 +130,7 @@ class Manifest:
 
     @property
     def codec_of_format_2(self) -> bool:
-        return self.kind.name == RESIDUAL.name and self.format > version1.VERSION
+        return self.kind is RESIDUAL and self.format > version1.VERSION
 
     @property
     def has_gradients(self) -> bool:
@@ -133,6 +146,15 @@ class Manifest:
 
 def _gradients(stem: str, channels: list[int]) -> set[str]:
     return {variant(stem, count, GRADIENT) for count in set(channels)}
+
+
+def _motion(tokenizer: dict[str, Any]) -> Motion:
+    pack, count = tokenizer["keyframes"]["pack"], len(tokenizer["channels"])
+    settings = _wholes("keyframe settings", tokenizer["keyframes"]["settings"], 2**16, 0)
+    prices = _wholes("prices", tokenizer["prices"], 2**31)
+    if not isinstance(pack, str) or (len(settings), len(prices)) != (count, count):
+        raise ValueError("its keyframes and prices do not fit its settings")
+    return Motion(pack, settings, prices)
 
 
 def _pyramid(tokenizer: dict[str, Any]) -> Pyramid:

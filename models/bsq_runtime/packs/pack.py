@@ -8,7 +8,7 @@ from bsq_runtime.errors import DamagedFile, InvalidArgument, UnknownPack
 from bsq_runtime.files import read_file
 from bsq_runtime.networks.tiling import Grid
 from bsq_runtime.options import Options
-from bsq_runtime.packs.kinds import KINDS
+from bsq_runtime.packs.kinds import KINDS, MOTION
 from bsq_runtime.packs.manifest import MANIFEST, Manifest
 from bsq_runtime.tokens import Tokens
 
@@ -29,6 +29,10 @@ class PackInfo:
     def settle(self, options: Options) -> Options:
         return KINDS[self.kind].settle(self.name, self.bits_per_token, options)
 
+    def check_still(self) -> None:
+        if call := KINDS[self.kind].takes:
+            raise InvalidArgument(f"pack {self.name} is for clips: use {call}")
+
 
 class Pack:
     def __init__(self, folder: Path) -> None:
@@ -42,9 +46,11 @@ class Pack:
         self.kind, self.stride, self.stages = manifest.kind, manifest.stride, manifest.stages
         self.id, self.tokenizer, prior = manifest.ids
         lengths = self.kind.lengths(manifest.channels)
-        self.info = PackInfo(
-            self.name, self.id, self.tokenizer, self.stride, lengths, self.kind.name, prior
+        names, together = (
+            (self.name, self.id, self.tokenizer),
+            manifest.frames * (manifest.frames > 1),
         )
+        self.info = PackInfo(*names, self.stride, lengths, self.kind.name, prior, together)
 
     def read(self, name: str) -> bytes:
         data = read_file(self.folder / name)
@@ -76,6 +82,8 @@ class Pack:
             raise InvalidArgument(f"the tokens have several scales, and pack {self.name} has one")
         if tokens.frames and self.manifest.pyramid:
             raise InvalidArgument(f"the tokens have frames, and pack {self.name} has none")
+        if self.kind is MOTION or not tokens.frames:
+            self.info.check_still()
         setting = self.kind.setting_of(self.manifest.channels, tokens)
         if (
             setting is None

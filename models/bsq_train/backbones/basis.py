@@ -45,17 +45,20 @@ def sparse_rotation(rows: Tensor) -> Tensor:
     return rotation[costs.argsort(descending=True)]
 
 
-@torch.no_grad()
-def start_linear_paths(encoder: Encoder, decoder: Decoder, images: Tensor, sparse: bool) -> None:
-    """The first three channels are the patch's mean colour, and the rest its detail."""
-    size, count = encoder.stride, encoder.linear.out_channels
+def patch_basis(images: Tensor, size: int, count: int, sparse: bool) -> Tensor:
+    """(count, 3, size, size). The first three are a patch's mean colour, and the rest its detail."""
     means = F.avg_pool2d(images, size)
     detail = fold(images - F.interpolate(means, scale_factor=size), size)
     axes = principal_axes(detail, count - 3)
     if sparse:
         axes = sparse_rotation(_rows(detail) @ axes.T) @ axes
     colours = principal_axes(means, 3).repeat(1, size**2) / size
-    patches = torch.cat([colours, axes]).view(count, size, size, 3).permute(0, 3, 1, 2)
+    return torch.cat([colours, axes]).view(count, size, size, 3).permute(0, 3, 1, 2)
+
+
+@torch.no_grad()
+def start_linear_paths(encoder: Encoder, decoder: Decoder, images: Tensor, sparse: bool) -> None:
+    patches = patch_basis(images, encoder.stride, encoder.linear.out_channels, sparse)
     encoder.linear.weight.copy_(encoder.arrange(patches))
     decoder.linear.weight.copy_(decoder.arrange(patches).transpose(0, 1))
 

@@ -63,6 +63,11 @@ def unfold(x: Tensor, size: int) -> Tensor:
     return x.transpose(2, 3).reshape(b, h * size, w * size, c // size**2).permute(0, 3, 1, 2)
 
 
+def luma(images: Tensor) -> Tensor:
+    red, green, blue = images.split(1, 1)
+    return 0.2126 * red + 0.7152 * green + 0.0722 * blue
+
+
 def scaled(layer: nn.Conv2d, x: Tensor, scale: float, shift: float = 0.0) -> Tensor:
     """`layer(x) * scale + shift`, done to the weights, which are far smaller than the result."""
     return F.conv2d(x, layer.weight * scale, layer.get_parameter("bias") * scale + shift)

@@ -24,11 +24,14 @@ from bsq_runtime.packs.pack import Pack
 from bsq_train.export.graphs import Graphs
 from bsq_train.export.tables import fit_tables
 from bsq_train.export.tracing import trace_all
-from bsq_train.models.base import Model
+from bsq_train.models.base import Model, Still, spread
+from bsq_train.models.moving import Moving
 from bsq_train.priors.exact import make_exact
 from bsq_train.training.data import as_images
+from bsq_train.training.shots import draw_shots
 
 CALIBRATION_TILES, RANGE_SAMPLES = 600, 120
+SHOTS_PER_DRAW, TILES_PER_DRAW = 3, 15
 
 
 class Sample(NamedTuple):
@@ -42,7 +45,9 @@ def check_destination(folder: Path) -> None:
         raise FileError(f"{folder} already exists: give the new pack another name")
 
 
-def export(model: Model, tiles: Tensor, folder: Path, training: dict[str, Any]) -> Graphs:
+def export(
+    model: Model, tiles: Tensor, folder: Path, training: dict[str, Any], shots: Tensor | None = None
+) -> Graphs:
     """With weights in fp16. `tiles` set the prior's ranges and tables. Returns the model as exported."""
     check_destination(folder)
     model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
@@ -50,6 +55,10 @@ def export(model: Model, tiles: Tensor, folder: Path, training: dict[str, Any]) 
         if not name.startswith("prior."):
             parameter.copy_(parameter.half())
     tiles = tiles[torch.linspace(0, len(tiles) - 1, CALIBRATION_TILES).long().unique()].cpu()
+    if isinstance(model, Moving):  # a GPU's fp16 would leave its references unlike a CPU's
+        samples = _frame_samples(model, tiles, shots if shots is None else shots.cpu())
+        return export_exactly(model, samples, folder, {"training": training, "half": False})
+    assert isinstance(model, Still)
     return export_exactly(model, _samples(model, tiles), folder, {"training": training})
 
 
@@ -83,7 +92,7 @@ def export_exactly(
     return graphs
 
 
-def _samples(model: Model, tiles: Tensor) -> Iterator[Sample]:
+def _samples(model: Still, tiles: Tensor) -> Iterator[Sample]:
     """Some tiles at both ends of the settings, and then all of them spread over the settings."""
     levels, _ = model.settings()
     few = tiles[:: -(-2 * len(tiles) // RANGE_SAMPLES)]
@@ -93,6 +102,18 @@ def _samples(model: Model, tiles: Tensor) -> Iterator[Sample]:
     for tile, settings in chain(ends, zip(tiles, spread, strict=True)):
         for setting in settings:
             yield Sample(setting, model.quantize(as_images(tile[None]), levels[[setting]]))
+
+
+def _frame_samples(model: Moving, tiles: Tensor, shots: Tensor | None) -> Iterator[Sample]:
+    """Each draw of shots spans the settings."""
+    last = len(model.settings()[0]) - 1
+    for _ in range(-(-len(tiles) // TILES_PER_DRAW)):
+        times = model.times(SHOTS_PER_DRAW, False, tiles.device)
+        assert times is not None
+        batch = draw_shots(tiles, shots, times, model.crops[1])
+        for frame in model.coded(batch, times, spread(batch[0])):
+            for index, level in enumerate(frame.level.tolist()):
+                yield Sample(round(level * last), [part[index, None] for part in frame.code])
 
 
 def _write(folder: Path, manifest: dict[str, Any], files: dict[str, dict[str, bytes]]) -> Pack:

@@ -38,9 +38,9 @@ def trace_all(graphs: Graphs, wanted: dict[str, Graph]) -> dict[str, bytes]:
         inputs = tuple(known[key] for key in graph.inputs)
         known |= zip(graph.outputs, graph.function(*inputs), strict=True)
         axes = {
-            key: {axis: f"{key}_{axis}" for axis in range(3 if known[key].ndim == 4 else 1)}
+            key: {axis: f"{key}_{axis}" for axis in _free_axes(known[key], key in graph.planar)}
             for key in (*graph.inputs, *graph.outputs)
-            if key not in ("setting", "frames")
+            if key not in ("setting", "frames", "turn")
         }
         protos[name] = _trace(graphs.model, graph, inputs, axes)
     return {
@@ -57,6 +57,10 @@ def _file(proto: onnx.ModelProto, lending: list[onnx.ModelProto]) -> bytes:
     rest.CopyFrom(proto)
     rest.graph.ClearField("initializer")
     return weights.SerializeToString() + rest.SerializeToString()
+
+
+def _free_axes(example: Tensor, planar: bool) -> tuple[int, ...]:
+    return (0,) if example.ndim != 4 else (0, 2, 3) if planar else (0, 1, 2)
 
 
 class _Traced(nn.Module):

@@ -1,7 +1,7 @@
 """What training and export ask of a model. `level` is (batch,), and grows from 0 with the bits spent."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -41,6 +41,14 @@ class Lesson:
     rate_weight: float = 1.0
     noise: Tensor | None = None  # makes plain BSQ's signs random near their margin; it falls to 0
     prior_only: bool = False  # the rest is frozen, and the prior sees the true tokens
+    rest: Sequence[Tensor] = ()  # what `Model.examples` gave after the batch
+
+
+class Coded(NamedTuple, Generic[Code]):
+    shown: Tensor
+    decoded: Tensor
+    code: Code
+    level: Tensor
 
 
 class Graph(NamedTuple):
@@ -50,6 +58,7 @@ class Graph(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     example: Callable[[dict[str, Tensor]], dict[str, Tensor]] = lambda known: {}  # more inputs
+    planar: tuple[str, ...] = ()  # those whose channels come before their rows and columns
 
 
 class Model(nn.Module, ABC, Generic[Code]):
@@ -59,6 +68,8 @@ class Model(nn.Module, ABC, Generic[Code]):
     prior: Prior
     stride: int
     patches = (PATCH, PATCH)  # the sides of the patches that it takes, and that it draws
+    crops = (128, 256)  # the sides of what it learns from, early and late
+    reuse = 1  # steps for each call of `examples`
 
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -75,15 +86,17 @@ class Model(nn.Module, ABC, Generic[Code]):
     def settings(self) -> tuple[Tensor, list[int]]:
         """Of each setting of its pack: the level, and the channels sent."""
 
-    @abstractmethod
-    def encode(self, patches: Tensor) -> Tensor:
-        """The latent, which is the same at every level."""
+    def times(self, count: int, rare: bool, device: torch.device) -> Tensor | None:
+        """Which frames of `count` shots it learns from, (frames, count), if not from single pictures."""
+        return None
+
+    def examples(self, batch: Tensor, times: Tensor | None) -> list[Tensor]:
+        """What `loss` learns from."""
+        return [batch]
 
     @abstractmethod
-    def quantize(self, images: Tensor, level: Tensor) -> Code: ...
-
-    @abstractmethod
-    def reconstruct(self, code: Code, level: Tensor) -> Tensor: ...
+    def coded(self, batch: Tensor, times: Tensor | None, level: Tensor) -> Iterator[Coded[Code]]:
+        """The pictures, or each frame of the shots, there and back."""
 
     @abstractmethod
     def bits(self, code: Code, level: Tensor) -> Tensor:
@@ -133,6 +146,24 @@ class Model(nn.Module, ABC, Generic[Code]):
 
     def to_pixels(self, octets: Tensor) -> Tensor:
         return unfold(octets.clamp(0, 255).to(torch.uint8), self.patches[1]).permute(0, 2, 3, 1)
+
+
+class Still(Model[Code]):
+    """A model of single pictures."""
+
+    @abstractmethod
+    def encode(self, patches: Tensor) -> Tensor:
+        """The latent, which is the same at every level."""
+
+    @abstractmethod
+    def quantize(self, images: Tensor, level: Tensor) -> Code: ...
+
+    @abstractmethod
+    def reconstruct(self, code: Code, level: Tensor) -> Tensor: ...
+
+    def coded(self, batch: Tensor, times: Tensor | None, level: Tensor) -> Iterator[Coded[Code]]:
+        code = self.quantize(batch, level)
+        yield Coded(batch, self.reconstruct(code, level), code, level)
 
     def encoder_graph(self, pixels: Tensor) -> tuple[Tensor]:
         return (self.encode(self.from_pixels(pixels)).permute(0, 2, 3, 1),)

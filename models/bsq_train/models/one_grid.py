@@ -7,13 +7,13 @@ from torch import Tensor
 
 from bsq_runtime.entropy.coder import Array
 from bsq_train.backbones.layers import fold, unfold
-from bsq_train.models.base import Config, Graph, Lesson, Model, spread
+from bsq_train.models.base import Config, Graph, Lesson, Still, spread
 from bsq_train.priors.alphabets import Signs
 from bsq_train.priors.network import Prior
 from bsq_train.quantizers import BSQ
 
 
-class OneGrid(Model[Tensor]):
+class OneGrid(Still[Tensor]):
     @abstractmethod
     def to_values(self, latent: Tensor, level: Tensor) -> Tensor:
         """Of every channel, as `Tokens` holds them once they are truncated."""

@@ -14,12 +14,12 @@ from bsq_runtime.entropy.context import context_of, context_width
 from bsq_runtime.networks.tiling import Area, Grid
 from bsq_runtime.packs.schedules import Schedule
 from bsq_train.backbones.layers import fold, unfold
-from bsq_train.models.base import Config, Graph, Lesson, Model
+from bsq_train.models.base import Config, Graph, Lesson, Still
 from bsq_train.priors.alphabets import Signs
 from bsq_train.priors.network import Prior
 
 
-class Pyramid(Model[list[Tensor]]):
+class Pyramid(Still[list[Tensor]]):
     kind, alphabet = "scales", Signs()
     schedule: Schedule
     span: int  # the runtime gives its networks up to this many cells, squared, at once

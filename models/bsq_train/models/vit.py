@@ -10,6 +10,7 @@ from torch import Tensor
 
 from bsq_runtime.formats.contents import TILE
 from bsq_runtime.networks.tiling import Area, Grid, cut
+from bsq_train.backbones.layers import fold, unfold
 from bsq_train.backbones.vit import Shape, Transformer
 from bsq_train.models.base import Config, Graph
 from bsq_train.models.one_grid import Plain
@@ -70,6 +71,17 @@ class VitTokenizer(Plain):
         drawn = self._in_windows(self.decoder, code * self.config.details["sign"], frames)
         patches = (drawn.to(code.dtype) - self.grey) / self.contrast
         return patches * 255 + 128 if octets else patches
+
+    def quantize_run(self, run: Tensor) -> Tensor:
+        """This and the next take (batch, channels, frames, height, width)."""
+        patches = fold(run.transpose(1, 2).flatten(0, 1), self.stride)
+        signs = self.quantizer.signs(self.encode(patches, None, run.shape[2]))
+        return signs.unflatten(0, (len(run), -1)).transpose(1, 2)
+
+    def reconstruct_run(self, code: Tensor) -> Tensor:
+        frames = code.transpose(1, 2).flatten(0, 1)
+        patches = self.decode(frames, code.new_ones(len(frames)), False, code.shape[2])
+        return unfold(patches, self.stride).unflatten(0, (len(code), -1)).transpose(1, 2)
 
     def graphs(self) -> dict[str, Graph]:
         """Its encoder and decoder are also told how many `frames` of the batch make a clip."""

@@ -19,11 +19,13 @@ from bsq_runtime.packs.catalog import Catalog, user_folders
 from bsq_runtime.packs.manifest import MANIFEST
 from bsq_runtime.packs.pack import Pack
 from bsq_train.export.tracing import STORED_SUFFIX, WEIGHT_PREFIX
-from bsq_train.models.base import Config, Model
+from bsq_train.models.base import Config, Model, Still
+from bsq_train.models.clips import Clips
 from bsq_train.models.codec import Codec
 from bsq_train.models.infinity import Infinity
 from bsq_train.models.scales import Scales
 from bsq_train.models.tokenizer import Tokenizer
+from bsq_train.models.video import Video
 from bsq_train.models.vit import VitTokenizer
 
 State = dict[str, Tensor]
@@ -34,7 +36,15 @@ _ARCHITECTURES: dict[str, Callable[[Config], Model]] = {
     "scales": Scales,
     "vit": VitTokenizer,
     "infinity": Infinity,
+    "clips": Clips,
+    "video": lambda config: Video(config, _codec(config.details["keyframes"])),
 }
+
+
+def _codec(source: str) -> Codec:
+    if not isinstance(model := load_model(source), Codec):
+        raise InvalidArgument(f"keyframes need a still codec, and {source} is not one")
+    return model
 
 
 def build(config: Config) -> Model:
@@ -111,8 +121,8 @@ def deepen(model: Model, encoder: int, decoder: int) -> Model:
         raise InvalidArgument("a network can only grow")
     if not (encoder or decoder):
         return model
-    if not model.config.width:
-        raise InvalidArgument("only our convolutional networks can be deepened")
+    if not (model.config.width and isinstance(model, Still)):
+        raise InvalidArgument("only our convolutional networks for stills can be deepened")
     (first, *rest), (second, *others) = model.config.encoder_depth, model.config.decoder_depth
     grown = build(
         replace(

@@ -1,10 +1,11 @@
 """Training images: read once into fixed-size tiles on the device, then cropped at random."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -55,14 +56,21 @@ def _cut(image: Pixels) -> Iterator[Pixels]:
     return (image[top : top + SIDE, left : left + SIDE].copy() for top in tops for left in lefts)
 
 
+def evenly(rng: np.random.Generator, items: Iterable[Pixels], most: int) -> list[Pixels]:
+    """A fair sample, in one pass."""
+    kept: list[Pixels] = []
+    for count, item in enumerate(items):
+        if count < most:
+            kept.append(item)
+        elif (place := rng.integers(count + 1)) < most:
+            kept[place] = item
+    return kept
+
+
 def load_tiles(source: Path, drawn: float) -> tuple[Tensor, Tensor]:
     """Training and validation tiles, (n, SIDE, SIDE, 3). `drawn` adds that share of synthetic ones."""
-    rng, tiles = np.random.default_rng(0), list[Pixels]()
-    for count, tile in enumerate(t for _, image in read_images(source) for t in _cut(image)):
-        if count < MAX_TILES:
-            tiles.append(tile)
-        elif (place := rng.integers(count + 1)) < MAX_TILES:
-            tiles[place] = tile
+    rng = np.random.default_rng(0)
+    tiles = evenly(rng, (t for _, image in read_images(source) for t in _cut(image)), MAX_TILES)
     if not tiles:
         raise FileError(f"{source}: no images found")
     held = min(16, len(tiles) // 10)
@@ -82,8 +90,22 @@ def as_pixels(images: Tensor) -> Tensor:
 
 
 def draw(tiles: Tensor, count: int, size: int, vary: bool = False) -> Tensor:
-    """Random crops, in a few operations on the device. `vary` also mirrors, turns and recolours them."""
+    """Random crops, in a few operations on the device. `vary` also mirrors, turns, shrinks and recolours them."""
     rng = np.random.default_rng(int(torch.randint(2**62, ())))
+    shrunk = count // 3 if vary else 0
+    crops = _crops(rng, tiles, count - shrunk, size, vary)
+    if shrunk:
+        larger = _crops(rng, tiles, shrunk, int(rng.integers(size, min(2 * size, SIDE) + 1)), vary)
+        smaller = F.interpolate(larger.movedim(3, 1), size, mode="bicubic", antialias=True)
+        crops = torch.cat([crops, smaller.movedim(1, 3)])[rng.permutation(count)]
+    if vary:
+        mixes = np.array([_recolouring(rng) for _ in range(count)], np.float32)
+        mixed = crops.flatten(1, 2) @ torch.from_numpy(mixes).to(tiles.device)
+        crops = mixed.round().clamp(0, 255).view_as(crops)
+    return as_images(crops)
+
+
+def _crops(rng: np.random.Generator, tiles: Tensor, count: int, size: int, vary: bool) -> Tensor:
     lines = rng.integers(SIDE - size + 1, size=(2, count, 1)) + np.arange(size)
     turned = vary & (rng.random((count, 1)) < 0.15)
     backwards = vary & (rng.random((2, count, 1)) < 0.5) & np.stack([turned, turned | True])
@@ -91,20 +113,14 @@ def draw(tiles: Tensor, count: int, size: int, vary: bool = False) -> Tensor:
     places = np.where(turned, [columns, rows * SIDE], [rows * SIDE, columns])
     places[0] += rng.integers(len(tiles), size=(count, 1)) * SIDE**2
     down, across = torch.from_numpy(places).to(tiles.device)
-    crops = tiles.view(-1, 3)[down[:, :, None] + across[:, None]].float()
-    if vary:
-        mixes = torch.tensor(
-            np.array([_recolouring(rng) for _ in range(count)]), dtype=torch.float32
-        )
-        crops = (crops.flatten(1, 2) @ mixes.to(tiles.device)).round().clamp(0, 255).view_as(crops)
-    return as_images(crops)
+    return tiles.view(-1, 3)[down[:, :, None] + across[:, None]].float()
 
 
 def _recolouring(rng: np.random.Generator) -> NDArray[np.float64]:
-    """One in eight is not the identity."""
+    """One in eight is drastic, and a few more change the light."""
     same, grey = np.eye(3), np.full((3, 3), 1 / 3)
-    if rng.random() > 1 / 8:
-        return same
+    if (chance := rng.random()) > 1 / 8:
+        return same * rng.uniform(0.85, 1.1, 3) * rng.uniform(0.7, 1.1) if chance < 0.4 else same
     shuffle = same[rng.permutation(3)]
     mixes = (shuffle, shuffle, same * rng.uniform(0.1, 0.5), 2.5 * same - 1.5 * grey, grey)
     return mixes[rng.integers(len(mixes))]

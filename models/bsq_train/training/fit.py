@@ -9,15 +9,20 @@ from pathlib import Path
 import torch
 
 from bsq_runtime.errors import InvalidArgument
+from bsq_runtime.packs.catalog import Catalog, user_folders
 from bsq_runtime.packs.pack import Pack
 from bsq_train.export.pack import check_destination, export
 from bsq_train.models.base import Config
+from bsq_train.models.clips import clips_config
 from bsq_train.models.codec import codec_config
+from bsq_train.models.moving import Moving
 from bsq_train.models.scales import scales_config
 from bsq_train.models.tokenizer import tokens_config
+from bsq_train.models.video import video_config
 from bsq_train.models.vit import vit_config
 from bsq_train.models.weights import build, deepen, load_model
 from bsq_train.training.data import draw, load_tiles
+from bsq_train.training.footage import load_shots
 from bsq_train.training.trainer import Recipe, Trainer
 
 
@@ -41,8 +46,12 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
         end=arguments.span[1],
     )
     tiles, held_out = load_tiles(arguments.data, max(0, arguments.synthetic))
+    if arguments.shots and not isinstance(model, Moving):
+        raise InvalidArgument("--shots goes with a pack for clips")
+    shots = arguments.shots and load_shots(arguments.shots)
     folder = pack.with_name(pack.name + ".run")
-    inputs = {"--from": 0 if new else _checksum(model.parameters()), "data": _checksum([tiles])}
+    data = [tiles] if shots is None else [tiles, shots]
+    inputs = {"--from": 0 if new else _checksum(model.parameters()), "data": _checksum(data)}
     trainer = Trainer(model, recipe, folder, device, inputs)
     print(f"{len(tiles)} tiles on {device}; checkpoints and validation.png go to {folder}")
     if trainer.resume():
@@ -50,7 +59,7 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
     elif new:
         model.initialise(draw(tiles, 2000, 128).to(device))
     print(f"before: {trainer.validate(held_out.to(device))}", flush=True)
-    trainer.run(tiles, held_out)
+    trainer.run(tiles, held_out, shots)
 
     trainer.save()
     start = "nothing" if new else Path(arguments.start or "codec").name
@@ -64,6 +73,7 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
         tiles,
         pack,
         training | {"synthetic": arguments.synthetic, "credit": arguments.credit},
+        shots,
     )
     print(f"wrote pack {Pack(pack).id}: use it with --model {arguments.output}")
 
@@ -73,7 +83,8 @@ def _checksum(tensors: Iterable[torch.Tensor]) -> int:
 
 
 def _new_config(arguments: argparse.Namespace) -> Config | None:
-    if arguments.backbone and (arguments.start or arguments.new_codec or arguments.new_scales):
+    new = (arguments.new_codec, arguments.new_scales, arguments.new_video, arguments.new_clips)
+    if arguments.backbone and (arguments.start or any(new)):
         raise InvalidArgument("--backbone starts a new tokenizer, so it goes only with --bits")
     if arguments.backbone or arguments.bits:
         bits = arguments.bits or [18]
@@ -82,4 +93,8 @@ def _new_config(arguments: argparse.Namespace) -> Config | None:
         return vit_config(bits) if arguments.backbone == "vit" else tokens_config(bits)
     if arguments.new_scales:
         return scales_config()
+    if arguments.new_video:
+        return video_config(Catalog(user_folders()).named(arguments.new_video).id)
+    if arguments.new_clips:
+        return clips_config()
     return codec_config() if arguments.new_codec else None

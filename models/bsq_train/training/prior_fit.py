@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bsq_runtime.errors import InvalidArgument
 from bsq_train.export.pack import Sample
-from bsq_train.models.base import Model
+from bsq_train.models.base import Still
 from bsq_train.training.data import SIDE, draw
 from bsq_train.training.soap import Soap
 from bsq_train.training.trainer import fast_dtype
@@ -19,7 +19,7 @@ CROP, CROPS_PER_TILE, MOST_CROPS = 256, 4, 8000
 BATCH, CHECK_EVERY, RATE, HALVINGS = 8, 40, 2e-3, 4
 
 
-def fit_prior(model: Model, tiles: Tensor, held_out: Tensor, minutes: float) -> list[Sample]:
+def fit_prior(model: Still, tiles: Tensor, held_out: Tensor, minutes: float) -> list[Sample]:
     """Up to half of the time goes on tokenizing. It stops early once `held_out` gains no more."""
     if not 0 < minutes < math.inf:
         raise InvalidArgument("--minutes must be a positive number")
@@ -57,7 +57,7 @@ def fit_prior(model: Model, tiles: Tensor, held_out: Tensor, minutes: float) -> 
 
 
 @torch.no_grad()
-def _codes(model: Model, tiles: Tensor, most: int, deadline: float) -> list[Any]:
+def _codes(model: Still, tiles: Tensor, most: int, deadline: float) -> list[Any]:
     device, codes = next(model.parameters()).device, list[Any]()
     unit = model.stride * model.section().get("window", 1)
     side = min(max(unit, CROP // unit * unit), SIDE)

@@ -14,6 +14,7 @@ from torch import Tensor
 BETA1, BETA2 = 0.95, 0.99
 LARGEST_SIDE = 520  # longer sides are left unrotated
 SAMPLE_EVERY, REFRESH_EVERY = 6, 60
+REFRESH_ON_GPU = 200  # there a refresh takes as long as twenty steps
 
 
 class Soap:
@@ -56,7 +57,8 @@ class Soap:
             for side, moment in state["moments"].items():
                 rows = gradient.mT if side else gradient
                 moment.baddbmm_(rows, rows.mT, beta=0.97)
-        if state["steps"] % (20 if early else REFRESH_EVERY) == 1:
+        later = REFRESH_ON_GPU if gradient.is_cuda else REFRESH_EVERY
+        if state["steps"] % (20 if early else later) == 1:
             self._refresh(state)
         rotated = self._rotate(gradient, state["axes"]).float()
         state["mean"].lerp_(rotated, 1 - BETA1)

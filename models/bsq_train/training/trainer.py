@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -15,12 +14,16 @@ from bsq_runtime.errors import InvalidArgument
 from bsq_runtime.files import write_atomically
 from bsq_train.models.base import Config, Lesson, Model
 from bsq_train.models.weights import save_model
-from bsq_train.training.data import as_images, as_pixels, draw
+from bsq_train.training.data import SIDE, as_images, as_pixels, draw
 from bsq_train.training.losses import Objective
+from bsq_train.training.pool import Pool
+from bsq_train.training.replay import Replayed
+from bsq_train.training.shots import draw_shots
 from bsq_train.training.soap import Soap
 
 # Shares of the time. Large crops come late: they cost variety, but teach what lies far from an
-# edge. At the very end only the prior learns, from the true tokens rather than noisy ones.
+# edge. A GPU has them throughout. At the very end only the prior learns, from the true tokens
+# rather than noisy ones.
 DECAY_FROM, LARGE_CROPS_FROM, NOISE_UNTIL, PRIOR_ONLY_FROM = 0.3, 0.7, 0.95, 0.97
 WARM_UP_STEPS = 100
 CHECKPOINT, WEIGHTS = "checkpoint.pt", "weights.safetensors"
@@ -58,11 +61,6 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def captured(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Traced once for each kind of step, and replayed as CUDA graphs. It needs no compiler."""
-    return torch.compile(function, backend="cudagraphs", dynamic=False)
-
-
 class Trainer:
     def __init__(
         self,
@@ -80,12 +78,15 @@ class Trainer:
             p: 0.25 if ".linear." in name or ".extra." in name else 1.0
             for name, p in model.named_parameters()
         }
-        self.optimizer = Soap(paces, self.dtype)
+        self.optimizer, self.on_gpu = Soap(paces, self.dtype), device.type == "cuda"
         self.objective = Objective(recipe.ssim, recipe.lpips, recipe.adversarial, self.dtype).to(
             device
         )
         self.seconds = 0.0
-        self.loss = captured(self._loss) if device.type == "cuda" else self._loss
+        replayed = self.on_gpu and not recipe.adversarial  # the critic has an optimizer of its own
+        self.gradients = Replayed(self._gradients) if replayed else self._gradients
+        self.shots: Tensor | None = None
+        self.pool = Pool()
         folder.mkdir(parents=True, exist_ok=True)
 
     def resume(self) -> bool:
@@ -123,10 +124,12 @@ class Trainer:
             torch.save(state, file)
         save_model(self.model, self.folder / WEIGHTS)
 
-    def run(self, tiles: Tensor, held_out: Tensor) -> None:
+    def run(self, tiles: Tensor, held_out: Tensor, shots: Tensor | None = None) -> None:
+        """`shots` are real ones, for a model that learns from shots."""
         torch.manual_seed(self.optimizer.steps)
         torch.set_flush_denormal(True)
         tiles, held_out = tiles.to(self.device), held_out.to(self.device)
+        self.shots = None if shots is None else shots.to(self.device)
         total = 60 * self.recipe.minutes
         report_every = min(max(5, total / 20), 180)
         began, reported = time.monotonic() - self.seconds, self.seconds
@@ -150,28 +153,55 @@ class Trainer:
                     began, report_every = began + paused, max(report_every, 15 * paused)
 
     def step(self, tiles: Tensor, spent: float) -> float:
-        large, prior_only = spent >= LARGE_CROPS_FROM, spent >= PRIOR_ONLY_FROM
-        count = max(2, round(self.recipe.batch / 3)) if large else self.recipe.batch
-        images = draw(tiles, count, 256 if large else 128, self.recipe.augment)
-        noise = images.new_full((), self.recipe.noise * max(0, 1 - spent / NOISE_UNTIL))
+        prior_only, rare = spent >= PRIOR_ONLY_FROM, self.optimizer.steps % 6 == 5
+        batch = self._batch(tiles, spent >= LARGE_CROPS_FROM or self.on_gpu, rare)
+        noise = batch[0].new_full((), self.recipe.noise * max(0, 1 - spent / NOISE_UNTIL))
         if prior_only:
             schedule = 0.2 * (1 - spent) / (1 - PRIOR_ONLY_FROM)
         else:
             schedule = min(1, (PRIOR_ONLY_FROM - spent) / (PRIOR_ONLY_FROM - DECAY_FROM))
-        self.model.zero_grad()
-        loss = self.loss(images, noise, self.optimizer.steps % 6 == 5, prior_only)
-        loss.backward()
-        if nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, foreach=True).isfinite():
-            warm_up = (self.optimizer.steps + 1) / WARM_UP_STEPS
-            self.optimizer.step(self.recipe.learning_rate * min(warm_up, schedule + 0.005))
+        loss, gradients = self.gradients([noise, *batch], rare, prior_only)
+        for parameter, gradient in zip(self.model.parameters(), gradients, strict=True):
+            parameter.grad = gradient
+        warm_up = (self.optimizer.steps + 1) / WARM_UP_STEPS
+        self.optimizer.step(self.recipe.learning_rate * min(warm_up, schedule + 0.005))
         if self.optimizer.steps % 20 == 0:
             self.model.prior.bound()
         return loss.item()
 
-    def _loss(self, images: Tensor, noise: Tensor, rare: bool, prior_only: bool) -> Tensor:
-        lesson = Lesson(self._distortion, rare, self.recipe.rate_weight, noise, prior_only)
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            return self.model.loss(images, lesson)
+    def _batch(self, tiles: Tensor, late: bool, rare: bool) -> list[Tensor]:
+        if self.pool.added and self.optimizer.steps % self.model.reuse:
+            return self.pool.draw()
+        count, (side, large) = self.recipe.batch, self.model.crops
+        if late:
+            count, side = max(2, round(count * 4 / 3 * (side / large) ** 2)), large
+        if (times := self.model.times(count, rare, self.device)) is None:
+            return [draw(tiles, count, side, self.recipe.augment)]
+        shots = draw_shots(tiles, self.shots, times, side)
+        with self._fast():
+            examples = self.model.examples(shots, times)
+        if self.model.reuse == 1:
+            return examples
+        self.pool.add(examples)
+        return self.pool.draw()
+
+    def _fast(self) -> torch.autocast:
+        enabled = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype, enabled, cache_enabled=False)
+
+    def _gradients(
+        self, tensors: list[Tensor], rare: bool, prior_only: bool
+    ) -> tuple[Tensor, list[Tensor | None]]:
+        """The loss, and each weight's gradient: clipped, and zero after a batch that overflowed."""
+        noise, batch, *rest = tensors
+        lesson = Lesson(self._distortion, rare, self.recipe.rate_weight, noise, prior_only, rest)
+        with self._fast():
+            loss = self.model.loss(batch, lesson)
+        self.model.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, foreach=True)
+        gradients = [parameter.grad for parameter in self.model.parameters()]
+        return loss.detach(), [g if g is None else g.nan_to_num_(0, 0, 0) for g in gradients]
 
     def _distortion(self, out: Tensor, images: Tensor) -> Tensor:
         with torch.autocast(self.device.type, enabled=False):
@@ -180,15 +210,19 @@ class Trainer:
     @torch.no_grad()
     def validate(self, tiles: Tensor) -> str:
         """Estimated rate and PSNR at up to three levels. Draws originals above their decoded twins."""
-        images, rows, results = as_images(tiles), [tiles], {}
-        levels, _ = self.model.settings()
-        for value in levels[[0, len(levels) // 2, -1]].unique().tolist():
-            level = torch.full((len(tiles),), value, device=self.device)
-            code = self.model.quantize(images, level)
-            pixels = as_pixels(self.model.reconstruct(code, level))
-            bpp = self.model.bits(code, level).mean() / images[0, 0].numel()
-            error = (pixels.float() - tiles).square().mean((1, 2, 3)).clamp_min(0.1)
-            results[f"{bpp:.3f} bpp {(10 * (255**2 / error).log10()).mean():.2f} dB"] = pixels
-        sheet = torch.cat([torch.cat(list(row[:4]), 1) for row in [*rows, *results.values()]])
+        with torch.random.fork_rng([self.device] * self.on_gpu):
+            torch.manual_seed(0)
+            times = self.model.times(len(tiles), False, self.device)
+            batch = as_images(tiles) if times is None else draw_shots(tiles, None, times, SIDE // 2)
+            levels, results = self.model.settings()[0], {}
+            for value in levels[[0, len(levels) // 2, -1]].unique().tolist():
+                level = torch.full((len(tiles),), value, device=self.device)
+                frames = list(self.model.coded(batch, times, level))
+                bits = torch.cat([self.model.bits(frame.code, frame.level) for frame in frames])
+                shown, pixels = (as_pixels(torch.cat([f[n] for f in frames])) for n in (0, 1))
+                error = (pixels.float() - shown).square().mean((1, 2, 3)).clamp_min(0.1)
+                bpp, psnr = bits.mean() / shown[0, ..., 0].numel(), 10 * (255**2 / error).log10()
+                results[f"{bpp:.3f} bpp {psnr.mean():.2f} dB"] = pixels
+        sheet = torch.cat([torch.cat(list(row[-4:]), 1) for row in [shown, *results.values()]])
         Image.fromarray(sheet.cpu().numpy()).save(self.folder / "validation.png", compress_level=1)
         return ", ".join(results)
