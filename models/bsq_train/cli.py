@@ -47,13 +47,20 @@ def build_parser() -> argparse.ArgumentParser:
         "--from",
         dest="start",
         metavar="PACK",
-        help="codec (default), tokens, scales, a pack's folder or a .safetensors file",
+        help="codec (default), tokens, scales, video, clips, a pack's folder or a .safetensors file",
     )
     start.add_argument(
         "--bits", type=_lengths, metavar="N[,N]", help="a new tokenizer with these code lengths"
     )
     start.add_argument("--new-codec", action="store_true", help="a new codec")
     start.add_argument("--new-scales", action="store_true", help="a new multi-scale tokenizer")
+    start.add_argument(
+        "--new-video", metavar="CODEC", help="a new video codec, with this pack's keyframes"
+    )
+    start.add_argument("--new-clips", action="store_true", help="a new causal tokenizer for clips")
+    fit.add_argument(
+        "--shots", type=Path, metavar="FOLDER", help="clips to learn from too, for video and clips"
+    )
     fit.add_argument(
         "--backbone", choices=("conv", "vit"), help="a new tokenizer of this kind, of 18 or --bits"
     )
@@ -89,7 +96,9 @@ def build_parser() -> argparse.ArgumentParser:
         metavar=("FROM", "TO"),
         help="run only this stretch of the schedule, to spread a long one over several runs",
     )
-    fit.add_argument("--augment", action="store_true", help="mirror, turn and recolour the crops")
+    fit.add_argument(
+        "--augment", action="store_true", help="mirror, turn, shrink and recolour the crops"
+    )
     fit.add_argument(
         "--credit",
         default="",

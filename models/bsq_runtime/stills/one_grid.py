@@ -47,8 +47,7 @@ class OneGrid(Pipeline):
             return self._join(
                 self.each(partial(self._stored, file), range(len(self.tiles))), setting
             )
-        tiles = self.each(lambda at: self._decode(*at, setting), zip(cycle(self.tiles), chunks))
-        return self._join(tiles, setting, frames)
+        return self._join(self._of_frames(zip(cycle(self.tiles), chunks), setting), setting, frames)
 
     def trials(self, picture: Picture, several: bool) -> Trials:
         kept = several and math.prod(self.size) <= MAX_PIXELS_KEPT
@@ -128,6 +127,9 @@ class OneGrid(Pipeline):
 
     def _decode(self, tile: Area, data: bytes, setting: int) -> Array:
         return prior.decode_tile(self.pack, self.cpu, data, tile.grid, setting)
+
+    def _of_frames(self, chunks: Iterable[tuple[Area, bytes]], setting: int) -> Iterator[Array]:
+        return self.each(lambda chunk: self._decode(*chunk, setting), chunks)
 
     def _join(self, tiles: Iterable[Array], setting: int, frames: int = 0) -> Tokens:
         pack = self.pack

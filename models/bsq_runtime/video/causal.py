@@ -51,9 +51,7 @@ class Causal(OneGrid):
         coded = self.each(one, product(range(tokens.frames), self.tiles))
         return self._contents(coded, setting, Layout.FRAMES)
 
-    def _decode(
-        self, chunks: Iterable[tuple[Area, bytes]], setting: int, report: bool = True
-    ) -> Iterator[Array]:
+    def _of_frames(self, chunks: Iterable[tuple[Area, bytes]], setting: int) -> Iterator[Array]:
         shape = (self.pack.manifest.frames, *self.grid, self.pack.manifest.width)
         run = np.zeros(shape, np.uint8)
         for index, (tile, data) in enumerate(chunks):

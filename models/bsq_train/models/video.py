@@ -17,7 +17,7 @@ from bsq_train.backbones.predicted import (
     ResidualEncoder,
 )
 from bsq_train.models.base import Coded, Config, Graph, Lesson, spread
-from bsq_train.models.codec import EXTRA_FROM, SETTINGS, Codec
+from bsq_train.models.codec import EXTRA_FROM, SETTINGS, TRADE, Codec
 from bsq_train.models.moving import Frame, Moving, joined
 from bsq_train.priors.alphabets import Cells
 from bsq_train.priors.network import Prior
@@ -28,7 +28,6 @@ from bsq_train.training.matching import guesses, match
 LOWEST, RANGE = -0.5, 1.75  # its levels, from 0 to 1, on the still codec's scale
 SPAN, DEPTHS = 16, 4
 FIRST_FALL, FALL = 0.1, 0.055  # of the level: from the keyframe, and at each depth
-WORTH = 23.4  # a squared cell, in bits
 
 
 def video_config(keyframes: str) -> Config:
@@ -101,7 +100,7 @@ class Video(Moving):
         cost = lesson.rate_weight * self.grid_bits(code, level, noisy, told) / images[0, 0].numel()
         if not lesson.prior_only:
             error = lesson.distortion(self.decoder(code, prediction, *dials), images)
-            cost = cost + WORTH * error / step**2
+            cost = cost + TRADE * error / step**2
         return 2 * (5 * step * cost + 0.05).sqrt().mean()
 
     @torch.no_grad()
@@ -111,7 +110,7 @@ class Video(Moving):
         settings = (levels * (SETTINGS - 1)).round().long()[..., None, None]
         sources = _references(times)
         with torch.autocast(top.device.type, enabled=False):
-            prices = 3 / WORTH * self.step(levels[1:].flatten()) ** 2
+            prices = 3 / TRADE * self.step(levels[1:].flatten()) ** 2
             lone = (sources[..., 0] == sources[..., 1]).flatten()
             references = shots[sources, batch].flatten(0, 1)
             motions = match(shots[1:].flatten(0, 1), references, prices, lone).split(len(top))
@@ -151,7 +150,7 @@ class Video(Moving):
         levels, still = self.settings()[0], self.still(torch.device("cpu")).settings()[0]
         nearest = (LOWEST + RANGE * levels[:, None] - still).abs().argmin(1).tolist()
         keyframes = {"pack": self.config.details["keyframes"], "settings": nearest}
-        prices = (100 * (255 * self.step(levels)) ** 2 / WORTH).round().long().tolist()
+        prices = (100 * (255 * self.step(levels)) ** 2 / TRADE).round().long().tolist()
         return super().section() | {"keyframes": keyframes, "prices": prices}
 
     def graphs(self) -> dict[str, Graph]:
