@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import bsq
-from support import Server
+from support import ROOT, Server, photo
 
 settings.register_profile(
     "seeded",
@@ -41,3 +41,25 @@ def remote(server):
 @pytest.fixture(params=["embedded", "remote"])
 def client(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def drafts(tmp_path_factory):
+    """A folder with the packs `next` and `video`, exported from the weights that are still in training."""
+    import torch
+
+    from bsq_train.export.pack import export
+    from bsq_train.models.weights import load_model
+
+    folder, tiles = tmp_path_factory.mktemp("drafts"), torch.from_numpy(photo(384, 384)[None])
+    torch.manual_seed(0)
+    for name, weights, side in (("next", "codec-next", 192), ("video", "video", 384)):
+        model = load_model(f"{ROOT}/checkpoints/{weights}.safetensors")
+        export(model, tiles[:, :side, :side], folder / name, {})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def drafts_server(drafts, tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("server"), "--device=cpu", f"--packs={drafts}") as running:
+        yield running

@@ -7,16 +7,9 @@ import av
 import numpy as np
 from PIL import Image
 
-from support import photo
-
 PATCHES = np.array([(200, 40, 40), (40, 200, 40), (40, 40, 200), (16, 16, 16), (240, 240, 240)])
 CUES = [(0.0, 0.1, b"First"), (0.2, 0.1, b"Second")]
 RATE = 48_000
-
-
-def panning(count=6, width=32, height=32):
-    scene = photo(width + count, height + 60)[60:]
-    return np.stack([scene[:, at : at + width] for at in range(count)])
 
 
 def patches(count=2):

@@ -216,7 +216,7 @@ def seeds(name):
             file.group(0).alpha + file.group(0).colour,
         ]
     if name == "movie":
-        frames = movies.panning(2, 16, 16)
+        frames = panning(2, 16, 16)
         kinds = ("mp4", "matroska", "mpegts")
         return [movies.movie(frames, kind, sound="aac", fflags="+bitexact") for kind in kinds]
     exif = Image.Exif()

@@ -44,7 +44,7 @@ def photo(width=160, height=120):
     return np.pad(pixels, padding, "symmetric")[:height, :width].copy()
 
 
-def panning(count, width, height):
+def panning(count=6, width=32, height=32):
     """Frames whose view moves two pixels right and one down at each."""
     scene = photo(width + 2 * count, height + count)
     return np.stack([scene[n : n + height, 2 * n : 2 * n + width] for n in range(count)])

@@ -113,7 +113,8 @@ def test_a_search_runs_the_encoder_once(embedded, monkeypatch, target):
         lambda self, pack, graph, inputs: graphs.append(graph) or run(self, pack, graph, inputs),
     )
     embedded.compress(photo(384, 256), **target)
-    assert graphs.count("encoder.onnx") == 1 < graphs.count("quantizer.onnx") < 12
+    stems = [graph.partition(".")[0] for graph in graphs]
+    assert stems.count("encoder") == 1 < stems.count("quantizer") < 12
 
 
 @pytest.mark.parametrize(("name", "value"), [("size", 10), ("psnr", 80)])
@@ -180,6 +181,7 @@ def test_info(client, embedded):
     assert client.info() == embedded.info()
     assert {pack.name: pack.bits_per_token for pack in client.info().packs} == {
         "scales": (64,),
+        "clips": (18,),
         "codec": (),
         "tokens": (18, 36),
     }

@@ -19,8 +19,8 @@ from bsq.video import calls, tokenizing
 from bsq_runtime.formats.video import VideoFile
 from bsq_runtime.media.video.reading import open_clip
 from bsq_runtime.video import cutting
-from movies import CUES, animation, movie, onset, packets, panning, patch_error, patches
-from support import file_of, invoke, psnr, without_ray
+from movies import CUES, animation, movie, onset, packets, patch_error, patches
+from support import file_of, invoke, panning, psnr, without_ray
 
 pytestmark = pytest.mark.filterwarnings("error::bsq.LossWarning")
 

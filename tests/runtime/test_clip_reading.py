@@ -10,8 +10,8 @@ from PIL import Image
 
 import bsq
 from bsq_runtime.media.video.reading import is_clip, open_clip
-from movies import animation, movie, panning, patch_error, patches
-from support import file_of, psnr, shared
+from movies import animation, movie, patch_error, patches
+from support import file_of, panning, psnr, shared
 
 
 def read(source, **options):

@@ -19,8 +19,8 @@ from support import file_of, photo
 
 def test_format_1_is_written_where_it_loses_nothing(embedded):
     (exif := Image.Exif()).update({282: 72, 283: 72})
-    assert embedded.compress(file_of(photo(), "JPEG", exif=exif))[3] == 1
-    assert embedded.compress(file_of(photo(), dpi=(300, 300)))[3] == 2
+    assert embedded.compress(file_of(photo(), "JPEG", exif=exif), model="c4be8645")[3] == 1
+    assert embedded.compress(file_of(photo(), dpi=(300, 300)), model="c4be8645")[3] == 2
 
 
 def test_a_picture_of_one_tile_spends_under_30_bytes_on_framing(embedded):

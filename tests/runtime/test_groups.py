@@ -7,12 +7,11 @@ import bsq
 from bsq_runtime.engine import Engine
 from bsq_runtime.jobs import Job
 from bsq_runtime.networks.sessions import Sessions
-from bsq_runtime.packs.catalog import Catalog, user_folders
+from bsq_runtime.packs.catalog import Catalog
 from bsq_runtime.video import frames as frame_steps
 from support import panning, photo, psnr
 
-CATALOG = Catalog(user_folders())
-ENGINE = Engine(CATALOG, 1)
+pytestmark = pytest.mark.xdist_group("drafts")
 
 
 class Disturbed(Sessions):
@@ -32,29 +31,43 @@ class Disturbed(Sessions):
         return super().run(pack, graph, inputs)
 
 
-def run(operation, source, engine=ENGINE, **options):
-    return engine.run(Job(operation, source, **options)).value
+@pytest.fixture(scope="module")
+def engine(drafts):
+    return Engine(Catalog([drafts]), 1)
 
 
-def there_and_back(frames, **options):
-    data = run("compress_frames", frames, **options)
-    return len(data), run("decompress_frames", data)
+@pytest.fixture(scope="module")
+def run(engine):
+    def run(operation, source, engine=engine, **options):
+        options = {"model": "video"} | options if operation == "compress_frames" else options
+        return engine.run(Job(operation, source, **options)).value
+
+    return run
 
 
-def test_quality_buys_detail_and_motion_is_nearly_free():
+@pytest.fixture(scope="module")
+def there_and_back(run):
+    def there_and_back(frames, **options):
+        data = run("compress_frames", frames, **options)
+        return len(data), run("decompress_frames", data)
+
+    return there_and_back
+
+
+def test_quality_buys_detail_and_motion_is_nearly_free(there_and_back):
     frames = panning(9, 112, 80)
     (small, poor), (large, good) = (there_and_back(frames, quality=q) for q in (20, 90))
     assert small < large / 3 and psnr(poor, frames) + 6 < psnr(good, frames) > 36
     assert large < 2 * there_and_back(frames[:1], quality=90)[0]
 
 
-def test_a_still_screen_costs_its_one_picture():
+def test_a_still_screen_costs_its_one_picture(there_and_back):
     frames = np.stack([photo(64, 48)] * 65)
     (one, picture), (many, shown) = there_and_back(frames[:1]), there_and_back(frames)
     assert many <= one + 8 and (shown == picture).all()
 
 
-def test_a_cut_costs_no_more_than_its_two_shots():
+def test_a_cut_costs_no_more_than_its_two_shots(there_and_back):
     first = panning(7, 96, 64)
     second = first[:, ::-1, :, ::-1].copy()
     size, shown = there_and_back(both := np.concatenate([first, second]))
@@ -63,12 +76,12 @@ def test_a_cut_costs_no_more_than_its_two_shots():
 
 
 @pytest.mark.parametrize("width, height, count", [(1, 1, 3), (17, 5, 2), (33, 47, 4)])
-def test_any_size_comes_back(width, height, count):
+def test_any_size_comes_back(there_and_back, width, height, count):
     frames = panning(count, width, height)
     assert psnr(there_and_back(frames, quality=90)[1], frames) > 30
 
 
-def test_large_frames_show_no_seams(monkeypatch):
+def test_large_frames_show_no_seams(run, there_and_back, monkeypatch):
     data = run("compress_frames", frames := panning(3, 320, 48))
     whole = run("decompress_frames", data)
     monkeypatch.setattr(frame_steps, "_MOST_BLOCKS", 7)
@@ -76,8 +89,8 @@ def test_large_frames_show_no_seams(monkeypatch):
     assert psnr(there_and_back(frames)[1], whole) > 50
 
 
-def test_rounding_does_not_build_up():
-    other, frames = Engine(CATALOG, 1, Disturbed()), panning(65, 48, 32)
+def test_rounding_does_not_build_up(engine, run):
+    other, frames = Engine(engine.catalog, 1, Disturbed()), panning(65, 48, 32)
     data, tokens = run("compress_frames", frames), run("tokenize_frames", frames[:32])
     for operation, source in (("decompress_frames", data), ("detokenize_frames", tokens)):
         ours, theirs = run(operation, source), run(operation, source, other)
@@ -86,8 +99,8 @@ def test_rounding_does_not_build_up():
 
 
 @pytest.fixture(scope="module")
-def coder():
-    with ENGINE._group_coder(CATALOG.named("video"), (32, 32), lambda *_: None) as coder:
+def coder(engine):
+    with engine._group_coder(engine.catalog.named("video"), (32, 32), lambda *_: None) as coder:
         data = coder.encode(panning(4, 32, 32), 200)
         yield coder, data, coder.decode(data, 4, 200)
 
@@ -102,6 +115,13 @@ def test_a_forged_group_is_refused_or_the_same(coder, changes):
         assert np.array_equal(coder.decode(bytes(forged), 4, 200), frames)
     except bsq.DamagedFile as error:
         assert "damaged" in str(error)
+
+
+def test_the_server_codes_as_the_engine_does(drafts, drafts_server):
+    frames, local = panning(5, 48, 32), bsq.Client(model=drafts / "video", threads=1, device="cpu")
+    with bsq.Client(drafts_server.address, model="video") as remote:
+        assert (data := remote.compress_video(frames)) == local.compress_video(frames)
+        assert psnr(list(remote.decompress_video(data)), list(local.decompress_video(data))) > 60
 
 
 def test_later_frames_change_no_earlier_ids(embedded):
@@ -125,7 +145,7 @@ def test_clip_tokens_beat_still_ones(embedded):
 
 @given(st.integers(1, 34), st.integers(0, 9))
 @settings(max_examples=4)
-def test_any_clip_tokens_are_coded_exactly(count, seed):
+def test_any_clip_tokens_are_coded_exactly(run, count, seed):
     tokens = run("tokenize_frames", panning(1, 20, 9))
     values = np.random.default_rng(seed).integers(2, size=(count, 2, 3, 18), dtype=np.uint8)
     tokens = bsq.Tokens(values, tokens.size, tokens.tokenizer)
@@ -137,11 +157,11 @@ def test_any_clip_tokens_are_coded_exactly(count, seed):
     [
         ("compress", photo(), "video", "use compress_video"),
         ("tokenize", photo(), "clips", "use tokenize_video"),
-        ("compress_frames", panning(2, 16, 16), "codec", "not a video codec"),
+        ("compress_frames", panning(2, 16, 16), "tokens", "not a codec"),
         ("tokenize_frames", panning(2, 16, 16), "video", "no tokens for clips"),
     ],
     ids=range(4),
 )
-def test_a_pack_of_the_wrong_kind_is_refused(operation, source, model, message):
+def test_a_pack_of_the_wrong_kind_is_refused(run, operation, source, model, message):
     with pytest.raises(bsq.InvalidArgument, match=message):
         run(operation, source, model=model)

@@ -61,8 +61,8 @@ def test_any_tokens_survive_with_the_same_bytes_everywhere(embedded, remote, tok
 @pytest.mark.parametrize("target", TARGETS[::3])
 def test_bytes_do_not_depend_on_the_thread_count(embedded, target):
     for image in (photo(500, 300), photo(1040, 1030)):
-        data = embedded.compress(image, **target)
-        tokens = embedded.decompress_tokens(data)
+        tokens = embedded.decompress_tokens(embedded.compress(image, **target))
+        data = embedded.compress_tokens(tokens)
         for threads in (2, 5):
             assert bsq.Client(threads=threads, device="cpu").compress_tokens(tokens) == data
 

@@ -27,10 +27,10 @@ def test_tiles_give_what_one_whole_run_gives(embedded, name):
     pack, pixels, sessions = Catalog().named(name), photo(1104, 1072), Sessions()
     tokens = embedded.tokenize(pixels, 36 if name == "tokens" else None, model=name)
     known = {"pixels": pixels[None], "setting": np.array([pack.place(tokens)[1]])}
-    for graph in ("encoder.onnx", "quantizer.onnx"):
+    for graph in ("encoder.onnx", "quantizer.onnx"):  # at full width, so narrow ones must agree
         known |= sessions.run(pack, graph, known)
-    assert (known["values"][0] != tokens.values).mean() < 1e-5
-    whole = sessions.run(
-        pack, "decoder.onnx", known | {"values": tokens.values[None].astype(np.int16)}
-    )["pixels"][0]
+    sent = known["values"][0, ..., : tokens.values.shape[-1]]
+    assert (sent != tokens.values).mean() < 1e-5
+    sent[:] = tokens.values
+    whole = sessions.run(pack, "decoder.onnx", known)["pixels"][0]
     assert np.abs(whole.astype(int) - embedded.detokenize(tokens)).max() <= 1

@@ -16,7 +16,7 @@ from bsq_proto.v1.payloads import RawGrid, RawPixels
 from bsq_runtime.engine import Engine
 from bsq_runtime.jobs import Job
 from bsq_runtime.networks import cuda
-from bsq_runtime.networks.sessions import Sessions, runtime
+from bsq_runtime.networks.sessions import Sessions, runtime, whole_graph
 from bsq_runtime.options import Options
 from bsq_runtime.packs.catalog import Catalog
 from bsq_server import watchdog
@@ -129,11 +129,12 @@ def test_the_gpus_graphs_agree_on_the_cpu(embedded, stand_in, target):
     )
     assert [options["use_tf32"] for _, options in stand_in[-2:]] == ["0", "1"]
     pack = Catalog().for_image("compress", Options(**target))
-    assert [graph for graph, _ in stand_in[-2:]] == [
-        pack.read("encoder.onnx"),
-        cuda.in_half_precision(pack.read("decoder.onnx")),
-    ]
-    assert stand_in[-1][0] != pack.read("decoder.onnx")
+    sent = pack.manifest.channels[pack.setting_for(Options(**target))]
+    encoder, decoder = (
+        whole_graph(pack, pack.manifest.graph(stem, sent)[0]) for stem in ("encoder", "decoder")
+    )
+    assert [graph for graph, _ in stand_in[-2:]] == [encoder, cuda.in_half_precision(decoder)]
+    assert stand_in[-1][0] != decoder
 
 
 def test_a_gpu_that_cannot_run_a_graph_is_not_used_and_prints_nothing(

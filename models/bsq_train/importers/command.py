@@ -10,7 +10,7 @@ from bsq_runtime.packs.pack import Pack
 from bsq_train.export.pack import check_destination, export_exactly
 from bsq_train.importers import bsq_vit, infinity
 from bsq_train.importers.checkpoint import read_checkpoint
-from bsq_train.models.base import Model
+from bsq_train.models.base import Still
 from bsq_train.models.weights import build, without_prior
 from bsq_train.training.data import load_tiles
 from bsq_train.training.prior_fit import fit_prior
@@ -18,7 +18,7 @@ from bsq_train.training.prior_fit import fit_prior
 _CONVERTERS = {"vae": infinity, "ema_state_dict": bsq_vit, "state_dict": bsq_vit}
 
 
-def load_published(path: Path) -> Model:
+def load_published(path: Path) -> Still:
     checkpoint = read_checkpoint(path)
     known = [key for key in _CONVERTERS if isinstance(checkpoint, dict) and key in checkpoint]
     if not known:
@@ -26,6 +26,7 @@ def load_published(path: Path) -> Model:
     try:
         config, state = _CONVERTERS[known[0]].convert(checkpoint)
         model = build(config)
+        assert isinstance(model, Still)
         model.load_state_dict(without_prior(state, model), assign=True)
     except InvalidArgument as error:
         raise InvalidArgument(f"{path}: {error}") from error

@@ -37,14 +37,17 @@ _ARCHITECTURES: dict[str, Callable[[Config], Model]] = {
     "vit": VitTokenizer,
     "infinity": Infinity,
     "clips": Clips,
-    "video": lambda config: Video(config, _codec(config.details["keyframes"])),
+    "video": lambda config: _video(config),
 }
 
 
-def _codec(source: str) -> Codec:
-    if not isinstance(model := load_model(source), Codec):
+def _video(config: Config) -> Model:
+    """Its keyframes may be named in any way. From then on they are named by id, if they have one."""
+    if not isinstance(still := load_model(source := config.details["keyframes"]), Codec):
         raise InvalidArgument(f"keyframes need a still codec, and {source} is not one")
-    return model
+    if not source.endswith(".safetensors"):
+        config = replace(config, details={"keyframes": Catalog(user_folders()).open(source).id})
+    return Video(config, still)
 
 
 def build(config: Config) -> Model:

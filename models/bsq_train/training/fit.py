@@ -9,7 +9,6 @@ from pathlib import Path
 import torch
 
 from bsq_runtime.errors import InvalidArgument
-from bsq_runtime.packs.catalog import Catalog, user_folders
 from bsq_runtime.packs.pack import Pack
 from bsq_train.export.pack import check_destination, export
 from bsq_train.models.base import Config
@@ -94,7 +93,7 @@ def _new_config(arguments: argparse.Namespace) -> Config | None:
     if arguments.new_scales:
         return scales_config()
     if arguments.new_video:
-        return video_config(Catalog(user_folders()).named(arguments.new_video).id)
+        return video_config(arguments.new_video)
     if arguments.new_clips:
         return clips_config()
     return codec_config() if arguments.new_codec else None
