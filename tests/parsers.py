@@ -48,7 +48,7 @@ with (
     from bsq_runtime.packs.manifest import Manifest
     from bsq_runtime.tars import members
     from bsq_server.headers import pixels_at_a_glance
-    from support import file_of, photo, resealed
+    from support import file_of, panning, photo, resealed
 
 ENGINE = Engine(Catalog(), 1)
 

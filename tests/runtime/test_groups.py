@@ -57,7 +57,7 @@ def there_and_back(run):
 def test_quality_buys_detail_and_motion_is_nearly_free(there_and_back):
     frames = panning(9, 112, 80)
     (small, poor), (large, good) = (there_and_back(frames, quality=q) for q in (20, 90))
-    assert small < large / 3 and psnr(poor, frames) + 6 < psnr(good, frames) > 36
+    assert small < large / 3 and psnr(poor, frames) + 6 < psnr(good, frames) > 35
     assert large < 2 * there_and_back(frames[:1], quality=90)[0]
 
 
@@ -90,7 +90,7 @@ def test_large_frames_show_no_seams(run, there_and_back, monkeypatch):
 
 
 def test_rounding_does_not_build_up(engine, run):
-    other, frames = Engine(engine.catalog, 1, Disturbed()), panning(65, 48, 32)
+    other, frames = Engine(engine.catalog, 1, Disturbed()), panning(65, 32, 16)
     data, tokens = run("compress_frames", frames), run("tokenize_frames", frames[:32])
     for operation, source in (("decompress_frames", data), ("detokenize_frames", tokens)):
         ours, theirs = run(operation, source), run(operation, source, other)

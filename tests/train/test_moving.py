@@ -48,11 +48,10 @@ def test_both_of_trainings_searches_find_a_pan():
 @pytest.mark.parametrize(
     "name", [f"{ROOT}/checkpoints/video.safetensors", "clips"], ids=["video", "clips"]
 )
-def test_a_step_on_shots_reaches_every_weight(name, tmp_path, monkeypatch):
+def test_a_step_on_shots_reaches_every_weight(name, tmp_path):
     model = load_model(name)
-    monkeypatch.setattr(model, "crops", (32, 32))
     trainer = Trainer(model, Recipe(batch=2), tmp_path, torch.device("cpu"), {})
-    shots = draw_shots(TILES, None, times := model.times(2, False, TILES.device), 32)
+    shots = draw_shots(TILES, None, times := model.times(2, False, TILES.device), 48)
     loss, gradients = trainer.gradients(
         [torch.tensor(0.5), *model.examples(shots, times)], False, False
     )

@@ -36,11 +36,7 @@ def plan(frames: list[Array], setting: int, settings: int) -> list[Step]:
             fill(middle, after)
 
     for start, stop in pairwise([*starts, len(frames)]):
-        add(
-            start,
-            True,
-            0 if len(starts) == 1 else max(0, fall_for(2 * (stop - start)) - FIRST_FALL),
-        )
+        add(start, True, 0)
         while start < stop - 1:
             end = max(set(range(start + 1, min(start + SPAN + 1, stop))) - flashes)
             add(end, False, fall_for(2 * (end - start)))

@@ -66,7 +66,8 @@ class Measurements:
 
 def run(arguments: argparse.Namespace, device: torch.device) -> None:
     catalog = Catalog(user_folders())
-    asked = [*Catalog().packs, *map(catalog.open, arguments.model or ())]
+    asked = [pack for pack in Catalog().packs if not pack.kind.takes]
+    asked += map(catalog.open, arguments.model or ())
     packs, engine = {pack.id: pack for pack in asked}.values(), Engine(catalog, 1)
     if len({pack.name for pack in packs}) < len(packs):
         raise InvalidArgument("two packs have the same name: rename one's folder")
