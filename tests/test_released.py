@@ -38,9 +38,13 @@ def assert_opens_whole(client, path):
     tokens, stored = bsq.Tokens.load(path.with_suffix(".npz")), container.read(path.read_bytes())
     assert client.decompress_tokens(path) == tokens and container.write(stored) == path.read_bytes()
     again = container.read(client.compress_tokens(tokens))
-    for type in (ChunkType.LEARNED, ChunkType.SCALE):
+    for type in (ChunkType.LEARNED, ChunkType.SCALE, ChunkType.FRAME):
         assert again.of_type(type) == stored.of_type(type)
-    image, expected = client.decompress(path), Image.open(path.with_suffix(".png"))
+    expected = Image.open(path.with_suffix(".png"))
+    if tokens.frames:
+        image = Image.fromarray(np.vstack(list(client.detokenize_video(tokens))))
+    else:
+        image = client.decompress(path)
     assert image.mode == expected.mode and psnr(image, expected) > 55
     if image.mode.endswith("A"):
         assert np.array_equal(image.getchannel("A"), expected.getchannel("A"))

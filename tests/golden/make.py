@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 import bsq
-from support import photo
+from support import panning, photo
 
 client, exif = bsq.Client(device="cpu"), Image.Exif()
 exif[271] = "maker"
@@ -18,7 +18,21 @@ two_tiles = Image.fromarray(
 )
 two_tiles.info = {"exif": exif.tobytes(), "xmp": b"<x:xmpmeta/>"}
 
+
+def write_clip(pack):
+    """Frames stand one above another in the picture."""
+    if (path := Path(__file__).with_name(f"{pack.id}-0.bsq")).exists():
+        return
+    tokens = client.tokenize_video(panning(pack.frames + 2, 45, 20), model=pack.id)
+    tokens.save(path.with_suffix(".npz"))
+    path.write_bytes(client.compress_tokens(tokens))
+    Image.fromarray(np.vstack(list(client.detokenize_video(tokens)))).save(path.with_suffix(".png"))
+
+
 for pack in client.info().packs:
+    if pack.frames:
+        write_clip(pack)
+        continue
     targets = [{"bits_per_token": n} for n in pack.bits_per_token] or [
         {"quality": q} for q in (1, 70, 100)
     ]

@@ -10,13 +10,11 @@ from PIL import Image
 
 import bsq
 import bsq_train
-from bsq_runtime.networks.sessions import Sessions
-from bsq_runtime.packs.pack import Pack
 from bsq_train.export.pack import export_exactly
 from bsq_train.importers.command import load_published
 from bsq_train.models.infinity import Infinity, _averaging
 from checkpoints import small_infinity, small_vit
-from support import Server, invoke, photo, psnr, shared, ticking
+from support import Server, invoke, panning, photo, psnr, shared, ticking
 
 
 def imported(checkpoint, folder):
@@ -39,13 +37,11 @@ def test_bsq_vit_gives_its_authors_indices_and_pixels(tmp_path):
     assert psnr(client.detokenize(tokens), theirs["decoded"]) > 60
 
 
-def test_bsq_vit_for_video_does_in_its_graphs_and_in_torch(tmp_path):
+def test_bsq_vit_for_video_does_through_the_calls_and_in_torch(tmp_path):
     pack, theirs = published("bsq-vit-video.pt", tmp_path)
-    known = {"pixels": theirs["pixels"], "frames": np.array([3]), "setting": np.array([0])}
-    for graph in ("encoder.onnx", "quantizer.onnx", "decoder.onnx"):
-        known |= Sessions().run(Pack(pack), graph, known)
-    assert np.array_equal(bsq.Tokens(known["values"]).ids, theirs["indices"])
-    assert psnr(known["pixels"], theirs["decoded"]) > 60
+    tokens = (client := bsq.Client(model=pack, device="cpu")).tokenize_video(theirs["pixels"])
+    assert np.array_equal(tokens.ids, theirs["indices"])
+    assert psnr(list(client.detokenize_video(tokens)), theirs["decoded"]) > 60
     tokenizer = bsq_train.load_tokenizer(pack)
     clip = torch.from_numpy(theirs["pixels"]).movedim(-1, 0)[None] / 255
     ids, blank = tokenizer.encode(clip), torch.zeros(1, 3, tokenizer.model.frames, 32, 32)
@@ -93,6 +89,17 @@ def test_other_shapes_agree_with_torch_and_work_on_a_server(served, name):
     drawn = tokenizer.decode([torch.from_numpy(scale.ids)[None] for scale in tokens.scales], size)
     assert psnr(client.detokenize(tokens), 255 * drawn[0].movedim(0, -1)) > 50
     assert client.decompress_tokens(served[1].compress(pixels, model=pack)) == tokens
+
+
+@pytest.mark.xdist_group("imported")
+def test_a_video_transformer_takes_a_clip_in_runs_on_a_server(served):
+    frames, pack, client = panning(5, 70, 33), served[0] / "video", served[1]
+    tokens, tokenizer = client.tokenize_video(frames, model=pack), bsq_train.load_tokenizer(pack)
+    ids = tokenizer.encode(torch.from_numpy(frames).movedim(-1, 0)[None] / 255)
+    assert (tokens.bits == bsq.Tokens.from_ids(ids[0], 36).bits).mean() > 0.995
+    drawn = tokenizer.decode(torch.from_numpy(tokens.ids)[None], (70, 33))
+    assert psnr(list(client.detokenize_video(tokens)), 255 * drawn[0].movedim(0, -1)) > 50
+    assert client.decompress_tokens(client.compress_tokens(tokens)) == tokens
 
 
 def test_data_trains_a_prior_that_saves_bytes(tmp_path, monkeypatch):
