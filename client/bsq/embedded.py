@@ -11,7 +11,7 @@ from bsq_runtime.packs.pack import Pack
 class Embedded:
     def __init__(self, threads: int | None, device: str) -> None:
         self.catalog, self.window = Catalog(user_folders()), threads or min(usable_cores(), 8)
-        self.gpu = open_gpu(device, self.catalog.packs[0])
+        self.gpu = open_gpu(device, self.catalog.for_proof())
         self.narrow = Engine(self.catalog, 1, self.gpu)
         self.wide = self.narrow if self.window == 1 else Engine(self.catalog, self.window, self.gpu)
 

@@ -47,8 +47,6 @@ class Batcher:
 
     def warm_up(self, pack: Pack) -> None:
         """Run a full budget first, so that the runtime's memory pool has room for any later batch."""
-        if pack.kind.takes:
-            return  # a clip's frames are not tiles, so no batch is the largest
         side = pack.manifest.window or max(1, int(self.budget**0.5) // pack.stride)
         pixels = np.zeros((1, side * pack.stride, side * pack.stride, 3), np.uint8)
         numbers = {"setting": np.array([0]), "frames": np.array([1])}

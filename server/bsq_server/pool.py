@@ -18,7 +18,6 @@ from bsq_runtime.jobs import Progress
 from bsq_runtime.limits import MAX_PIXELS
 from bsq_runtime.options import Options
 from bsq_runtime.packs.catalog import CODEC, SHIPPED, TOKENS, Catalog
-from bsq_runtime.video.cutting import is_for_clips
 from bsq_server.batcher import Batcher
 from bsq_server.headers import pixels_at_a_glance
 from bsq_server.lane import Lane
@@ -93,9 +92,7 @@ class Pool:
         packs = [
             p for p in self.catalog.packs if p.name in (CODEC, TOKENS) or p.folder.parent != SHIPPED
         ]
-        packs = [
-            pack for pack in packs if not is_for_clips(pack.info)
-        ]  # a clip's call is long anyway
+        packs = [pack for pack in packs if not pack.kind.takes]  # a clip's call is long anyway
         if self.gpu:
             for pack in packs:
                 self.gpu.warm_up(pack)

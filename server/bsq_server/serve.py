@@ -43,7 +43,7 @@ async def serve(settings: Settings, stop: threading.Event) -> None:
     catalog = Catalog(filter(None, settings.packs.split(os.pathsep)))
     for error in catalog.unreadable.values():
         log.warning("not serving %s", error)
-    gpu = open_gpu(settings.device, catalog.packs[0])
+    gpu = open_gpu(settings.device, catalog.for_proof())
     device = "cuda" if gpu else "cpu"
     guards = [RequireToken(settings.token)] if settings.token else []
     server = grpc.aio.server(interceptors=guards, options=_OPTIONS)

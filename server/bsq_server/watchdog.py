@@ -43,7 +43,7 @@ class Watchdog:
     def _try_gpu(self, outcome: Future[bool]) -> None:
         assert self.pool.gpu
         try:
-            prove(self.pool.gpu, self.pool.catalog.packs[0])
+            prove(self.pool.gpu, self.pool.catalog.for_proof())
         except Exception:  # ONNX Runtime's own classes have no narrower base
             outcome.set_result(False)
         else:

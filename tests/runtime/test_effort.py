@@ -65,7 +65,7 @@ def test_a_pack_without_gradients_has_only_the_first_effort(embedded, options):
 
 
 @pytest.mark.parametrize("quality", [75, 100])
-@pytest.mark.parametrize("image", [photo(70, 60), photo(70, 60)[..., 1]], ids=["RGB", "L"])
+@pytest.mark.parametrize("image", [photo(100, 90), photo(100, 90)[..., 1]], ids=["RGB", "L"])
 def test_fifty_saves_lose_under_two_decibels(embedded, image, quality):
     first = latest = embedded.decompress(embedded.compress(image, quality))
     for _ in range(49):

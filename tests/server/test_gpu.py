@@ -120,7 +120,7 @@ def assert_agrees(compress, decompress, embedded, target):
 
 @pytest.mark.parametrize("target", TARGETS[1::2])
 def test_the_gpus_graphs_agree_on_the_cpu(embedded, stand_in, target):
-    engine = Engine(Catalog(), 1, cuda.open_gpu("cuda", Catalog().packs[0]))
+    engine = Engine(Catalog(), 1, cuda.open_gpu("cuda", Catalog().for_proof()))
     assert_agrees(
         lambda image, **target: engine.run(Job("compress", image, **target)).value,
         lambda data: engine.run(Job("decompress", data)).value,
@@ -141,7 +141,7 @@ def test_a_gpu_that_cannot_run_a_graph_is_not_used_and_prints_nothing(
     stand_in, monkeypatch, capsys
 ):
     monkeypatch.setattr(runtime().InferenceSession, "run", lambda *_: 1 / 0)
-    assert cuda.open_gpu("auto", Catalog().packs[0]) is None
+    assert cuda.open_gpu("auto", Catalog().for_proof()) is None
     with pytest.raises(bsq.DeviceError, match="CUDA did not start"):
         bsq.Client(device="cuda")
     assert capsys.readouterr().out == ""
@@ -192,7 +192,7 @@ def test_a_gpu_gives_each_of_many_pictures_its_own_result(on_a_gpu, embedded):
 
 
 def test_scales_go_through_the_batcher_to_the_gpus_graphs(embedded, stand_in):
-    batcher = Batcher(cuda.open_gpu("cuda", Catalog().packs[0]), 1e4)
+    batcher = Batcher(cuda.open_gpu("cuda", Catalog().for_proof()), 1e4)
     batcher.warm_up(Catalog().named("scales"))
     engine, tokens = Engine(Catalog(), 1, batcher), embedded.tokenize(photo(), model="scales")
     assert engine.run(Job("tokenize", photo(), model="scales")).value == tokens

@@ -17,6 +17,7 @@ from bsq.dataset.job import _model_settings
 from bsq.dataset.maker import ShardMaker
 from bsq.dataset.storage import Place
 from bsq_runtime.options import Options
+from bsq_runtime.packs.catalog import choose
 from bsq_train.evaluation.dinov2 import frechet_distance
 from bsq_train.generator import masking
 from bsq_train.generator.design import read_generator
@@ -33,7 +34,8 @@ def dataset(folder, model="tokens", stored="ids"):
     client = bsq.Client(model=model, device="cpu")
     settings = {"version": shards.VERSION, "operation": "tokenize", "stored": stored}
     settings |= {"mirror": False, "resize": None, "crop": None}
-    settings |= _model_settings(client, "tokenize", Options())
+    pack = choose(client.info().packs, "tokenize", Options(client.pack_name()))
+    settings |= _model_settings(pack, "tokenize", Options())
     schema = shards.schema_for(settings, pa.schema([("colour", pa.string())]))
     maker = ShardMaker(None, None, schema, settings, client)
     shard = shards.ShardWriter(schema, shards.Outcome())

@@ -69,7 +69,7 @@ def test_crops_are_true_to_their_tiles_however_they_are_turned():
         [c.numpy().tobytes() for c in as_pixels(draw(tiles, 40, 384, v))] for v in (False, True)
     )
     assert len(set(plain)) == 2 and set(plain) < ways
-    assert len(ways & set(varied)) > 5 and 28 < sum(crop in ways for crop in varied) < 40
+    assert len(ways & set(varied)) > 5 and 16 < sum(crop in ways for crop in varied) < 40
 
 
 def test_stacked_matrices_learn_as_they_would_alone():

@@ -112,6 +112,10 @@ class Catalog:
             self.named(options.model) if options.model else choose(self.packs, operation, options)
         )
 
+    def for_proof(self) -> Pack:
+        """A small one, to try a device with."""
+        return choose(self.packs, "tokenize", Options())
+
     def for_file(self, pack_id: str) -> Pack:
         matches = (pack for pack in self.everything() if pack.id == pack_id)
         return self._first(f"the file needs pack {pack_id}", matches)
