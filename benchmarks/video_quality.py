@@ -136,9 +136,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clips", type=Path, help="a folder of 8-bit 4:2:0 .mp4 files")
     parser.add_argument("--plot", type=Path, metavar="PNG")
+    parser.add_argument("--model", metavar="PACK", help="the codec")
+    parser.add_argument("--tokens", action="store_true", help="measure the tokenizers instead")
     arguments = parser.parse_args()
-    client, paths = bsq.Client(), sorted(arguments.clips.glob("*.mp4"))
-    print(codec_table(client, paths, arguments.plot), tokens_table(client, paths), sep="\n")
+    client, paths = bsq.Client(model=arguments.model), sorted(arguments.clips.glob("*.mp4"))
+    print(
+        tokens_table(client, paths)
+        if arguments.tokens
+        else codec_table(client, paths, arguments.plot)
+    )
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def _encode_learned(
     limit, effort = options.byte_limit(pixels), options.effort or 1
     if effort > 1 and not line.pack.manifest.has_gradients:
         raise InvalidArgument(
-            f"pack {line.pack.name} has only effort 1: a codec that this version trains has more"
+            f"pack {line.pack.name} has only effort 1: a codec from bsq-train fit has more"
         )
     files = Files(line, picture, parts, limit is not None or bool(options.psnr))
     if limit is not None:
