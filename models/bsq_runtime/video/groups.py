@@ -32,7 +32,7 @@ from bsq_runtime.video.search import search
 from bsq_runtime.video.vectors import FieldCoder
 
 LONGEST_GROUP = 1 + 4 * SPAN
-MOTION_PRICE = 3.0  # of a vector's bit, against a cell's
+MOTION_PRICE = 1.1  # of a vector's bit, against a cell's
 
 
 @dataclass

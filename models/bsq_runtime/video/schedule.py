@@ -11,7 +11,7 @@ from bsq_runtime.video.search import rough
 
 # Settings run from 0 to 1 here. A group's setting moves its keyframe's from LOWEST_KEY to 1.
 LOWEST_KEY = 0.29
-FIRST_FALL, FALL = 0.1, 0.055  # from the keyframe to the end of a span, and at each depth
+FIRST_FALL, FALL = 0.09, 0.04  # from the keyframe to the end of a span, and at each depth
 UNRELATED = 0.7  # the share of a frame's detail that another must leave unexplained
 LONGEST_FLASH = 3
 
