@@ -23,7 +23,7 @@ from bsq_server import watchdog
 from bsq_server.batcher import Batcher
 from bsq_server.pool import Pool
 from bsq_server.settings import Settings
-from support import Server, eventually, photo, psnr
+from support import Server, eventually, panning, photo, psnr
 
 TARGETS = [{"bits_per_token": 18}, {"bits_per_token": 36}, {"quality": 20}, {"quality": 100}]
 
@@ -197,6 +197,21 @@ def test_scales_go_through_the_batcher_to_the_gpus_graphs(embedded, stand_in):
     engine, tokens = Engine(Catalog(), 1, batcher), embedded.tokenize(photo(), model="scales")
     assert engine.run(Job("tokenize", photo(), model="scales")).value == tokens
     assert psnr(engine.run(Job("detokenize", tokens)).value, embedded.detokenize(tokens)) > 48
+
+
+def test_clips_that_share_a_batch_keep_their_own_states(embedded):
+    clips = [panning(3, 32, 24), 255 - panning(3, 32, 24), panning(3, 32, 24) // 2]
+    runner, tokens = Gated(), [embedded.tokenize_video(clip) for clip in clips]
+    engine = Engine(Catalog(), 1, batcher := Batcher(runner, 1e6))
+    with ThreadPoolExecutor(3) as pool:
+        futures = []
+        for count, each in enumerate(tokens):
+            futures.append(pool.submit(engine.run, Job("detokenize_frames", each)))
+            eventually(lambda count=count: runner.sizes and len(batcher._waiting) == count)
+        runner.open.set()
+        for each, future in zip(tokens, futures, strict=True):
+            assert psnr(future.result().value, list(embedded.detokenize_video(each))) > 60
+    assert 2 in runner.sizes
 
 
 def test_a_few_coarse_tokens_weigh_as_much_as_their_picture():
