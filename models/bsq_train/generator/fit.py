@@ -131,6 +131,8 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
         training.save(sources)
     say(f"wrote {arguments.output}, with sheets of samples in {arguments.output / 'samples'}")
     if ranks > 1:
+        # Were the wrapper to outlive the group, it would end it holding the GIL, which gloo may be waiting for.
+        del training.shared
         dist.barrier()
         dist.destroy_process_group()
 
