@@ -17,6 +17,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests already run one to a core
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or other tests starve its workers)
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 10**6:  # seconds: more overflows httpcore's poll
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(10**6)
 for name in [name for name in os.environ if name.startswith("BSQ_")]:
     del os.environ[name]
 
