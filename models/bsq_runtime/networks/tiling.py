@@ -54,6 +54,14 @@ def cut(grid: Grid, side: int) -> list[Area]:
     ]
 
 
+def filled(picture: NDArray[Any], unit: int) -> NDArray[Any]:
+    """Extended at the bottom and the right to whole units, by repeating its edge."""
+    missing = [(0, -side % unit) for side in picture.shape[:2]]
+    if not np.any(missing):
+        return picture
+    return np.pad(picture, missing + [(0, 0)] * (picture.ndim - 2), "edge")
+
+
 def windows(
     tiles: Iterable[tuple[Area, NDArray[Any]]], grid: Grid, halo: int, channels: int
 ) -> Iterator[tuple[Area, Area, NDArray[Any]]]:

@@ -19,9 +19,7 @@ class Kind(ABC):
     stages: range  # sign bits that a channel may have
     target: str  # the option that picks a setting
     unnamed: str  # the id of the pack that its tokens belong to when they name no tokenizer
-    between: tuple[str, ...] = (
-        "quantizer.onnx",
-    )  # its graphs, besides the encoder and the decoder
+    between: tuple[str, ...] = ("quantizer.onnx",)  # graphs besides the encoder and decoder
     layouts: tuple[Layout, ...] = (Layout.PICTURE, Layout.FRAMES)  # of its files of tokens
     takes = ""  # the call for it, if it has no use for a single picture
 

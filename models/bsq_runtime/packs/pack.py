@@ -46,11 +46,17 @@ class Pack:
         self.kind, self.stride, self.stages = manifest.kind, manifest.stride, manifest.stages
         self.id, self.tokenizer, prior = manifest.ids
         lengths = self.kind.lengths(manifest.channels)
-        names, together = (
-            (self.name, self.id, self.tokenizer),
-            manifest.frames * (manifest.frames > 1),
+        together = manifest.frames if manifest.frames > 1 else 0
+        self.info = PackInfo(
+            self.name,
+            self.id,
+            self.tokenizer,
+            self.stride,
+            lengths,
+            self.kind.name,
+            prior,
+            together,
         )
-        self.info = PackInfo(*names, self.stride, lengths, self.kind.name, prior, together)
 
     def read(self, name: str) -> bytes:
         data = read_file(self.folder / name)

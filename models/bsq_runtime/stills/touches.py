@@ -10,6 +10,7 @@ from PIL import Image
 from bsq_runtime.entropy.coder import Array
 from bsq_runtime.formats.contents import damaged, deflate, inflate
 from bsq_runtime.media.picture import Box
+from bsq_runtime.networks.tiling import filled
 
 CELL = 16  # pixels along the side of a cell that may be flat
 CELLS_A_CORNER = 8  # a colour whose areas are more ragged is not worth its bytes
@@ -30,8 +31,7 @@ def cells_of(box: Box) -> tuple[slice, slice]:
 
 def flat_cells(pixels: Array) -> Array:
     """For each cell of RGB pixels: its RGBA as a little-endian number if it is flat, or else 0."""
-    missing = [(0, -side % CELL) for side in pixels.shape[:2]]
-    pixels = np.pad(pixels, [*missing, (0, 0)], "edge") if np.any(missing) else pixels
+    pixels = filled(pixels, CELL)
     cells = pixels.reshape(len(pixels) // CELL, CELL, -1, CELL, 3).swapaxes(1, 2)
     first = cells[:, :, 0, 0]
     flat = (first == cells[:, :, -1, -1]).all(-1)

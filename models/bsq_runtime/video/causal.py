@@ -9,10 +9,9 @@ from bsq_runtime.entropy import prior
 from bsq_runtime.entropy.coder import Array
 from bsq_runtime.formats.contents import Contents, Layout
 from bsq_runtime.networks.sessions import Arrays
-from bsq_runtime.networks.tiling import Area
+from bsq_runtime.networks.tiling import Area, filled
 from bsq_runtime.stills.one_grid import OneGrid
 from bsq_runtime.tokens import Tokens
-from bsq_runtime.video.planes import filled
 from bsq_runtime.video.turns import EARLIER, GRAPHS, MEMORY, STEERING, context_of, turn_of
 
 
@@ -27,9 +26,7 @@ class Causal(OneGrid):
             self._run(known, *GRAPHS)
             values.append(np.concatenate([known["steering"], known["values"]], -1)[0])
             self.progress(index + 1, len(frames))
-        return self._join(
-            (grid[tile.slices()] for grid in values for tile in self.tiles), setting, len(frames)
-        )
+        return Tokens(np.array(values, np.uint8), self.size, self.pack.tokenizer)
 
     def detokenize_run(self, tokens: Tokens, setting: int) -> Array:
         known, (width, height) = self._start(), self.size

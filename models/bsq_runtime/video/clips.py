@@ -8,12 +8,11 @@ from PIL import Image
 from bsq_runtime.entropy.coder import Array
 from bsq_runtime.media.picture import Picture
 from bsq_runtime.networks.sessions import Arrays
-from bsq_runtime.networks.tiling import Area
+from bsq_runtime.networks.tiling import Area, filled
 from bsq_runtime.stills.decode import assemble
 from bsq_runtime.stills.pipeline import Pipeline
 from bsq_runtime.tokens import Tokens
 from bsq_runtime.video.causal import Causal
-from bsq_runtime.video.planes import filled
 
 
 def tokenize_run(line: Pipeline, frames: Array, setting: int) -> Tokens:

@@ -1,7 +1,7 @@
 """Which packs take a clip, and the lengths that it is cut into for them."""
 
 from bsq_runtime.errors import InvalidArgument
-from bsq_runtime.packs.kinds import SCALES
+from bsq_runtime.packs.kinds import MOTION, SCALES
 from bsq_runtime.packs.pack import PackInfo
 from bsq_runtime.video.groups import LONGEST_GROUP
 
@@ -16,7 +16,7 @@ def group_length(size: tuple[int, int]) -> int:
 
 
 def is_for_clips(pack: PackInfo) -> bool:
-    return pack.frames > 0 or pack.kind == "motion"
+    return pack.frames > 0 or pack.kind == MOTION.name
 
 
 def run_length(pack: PackInfo, otherwise: int) -> int:

@@ -8,10 +8,10 @@ import numpy as np
 
 from bsq_runtime.entropy.coder import Array
 from bsq_runtime.networks.sessions import Arrays, Runner
-from bsq_runtime.networks.tiling import Area, cut
+from bsq_runtime.networks.tiling import Area, cut, filled
 from bsq_runtime.packs.pack import Pack
 from bsq_runtime.video import context, motion
-from bsq_runtime.video.planes import Planes, filled
+from bsq_runtime.video.planes import Planes
 from bsq_runtime.video.vectors import BOTH, FIRST, LONGEST, SECOND, as_motion
 
 _PACE = 64  # frames, for a vector that says how fast a block moves

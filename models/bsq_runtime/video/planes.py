@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 from bsq_runtime.entropy.coder import Array
+from bsq_runtime.networks.tiling import filled
 from bsq_runtime.video.motion import BLOCK, TAPS, shifts
 
 SMALL = 8  # the side of a block in the shrunk pictures
@@ -18,12 +19,6 @@ def in_blocks(plane: Array, side: int) -> Array:
     """(rows, columns, side * side), for a plane of whole blocks."""
     rows, columns = plane.shape[0] // side, plane.shape[1] // side
     return plane.reshape(rows, side, columns, side).swapaxes(1, 2).reshape(rows, columns, -1)
-
-
-def filled(picture: Array, unit: int) -> Array:
-    """Extended at the bottom and the right to whole units."""
-    missing = [(0, -side % unit) for side in picture.shape[:2]]
-    return np.pad(picture, missing + [(0, 0)] * (picture.ndim - 2), "edge")
 
 
 class Planes:

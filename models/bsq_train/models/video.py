@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bsq_runtime.video import context
+from bsq_runtime.video.order import SPAN
 from bsq_train.backbones.basis import patch_basis
 from bsq_train.backbones.layers import fold
 from bsq_train.backbones.predicted import (
@@ -26,7 +27,7 @@ from bsq_train.training.data import as_images, as_pixels
 from bsq_train.training.matching import guesses, match
 
 LOWEST, RANGE = -0.5, 1.75  # its levels, from 0 to 1, on the still codec's scale
-SPAN, DEPTHS = 16, 4
+DEPTHS = 4
 FIRST_FALL, FALL = 0.1, 0.055  # of the level: from the keyframe, and at each depth
 
 
@@ -190,7 +191,7 @@ def _references(times: Tensor) -> Tensor:
 
 
 def _stored(pictures: Tensor) -> Tensor:
-    return (pictures.float() * 255 + 127.5).round().clamp(0, 255) / 255 - 0.5
+    return as_images(as_pixels(pictures.float()))
 
 
 def _whole(code: Tensor) -> Tensor:

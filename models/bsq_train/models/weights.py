@@ -31,16 +31,6 @@ from bsq_train.models.vit import VitTokenizer
 State = dict[str, Tensor]
 
 
-_ARCHITECTURES: dict[str, Callable[[Config], Model]] = {
-    "": lambda config: Tokenizer(config) if config.bits else Codec(config),
-    "scales": Scales,
-    "vit": VitTokenizer,
-    "infinity": Infinity,
-    "clips": Clips,
-    "video": lambda config: _video(config),
-}
-
-
 def _video(config: Config) -> Model:
     """Its keyframes may be named in any way. From then on they are named by id, if they have one."""
     if not isinstance(still := load_model(source := config.details["keyframes"]), Codec):
@@ -48,6 +38,16 @@ def _video(config: Config) -> Model:
     if not source.endswith(".safetensors"):
         config = replace(config, details={"keyframes": Catalog(user_folders()).open(source).id})
     return Video(config, still)
+
+
+_ARCHITECTURES: dict[str, Callable[[Config], Model]] = {
+    "": lambda config: Tokenizer(config) if config.bits else Codec(config),
+    "scales": Scales,
+    "vit": VitTokenizer,
+    "infinity": Infinity,
+    "clips": Clips,
+    "video": _video,
+}
 
 
 def build(config: Config) -> Model:
