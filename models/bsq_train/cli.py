@@ -84,6 +84,7 @@ def build_parser() -> argparse.ArgumentParser:
             None,
             "share of the loss that follows MS-SSIM; default: 0.3, or 0 for tokens",
         ),
+        ("--ssimulacra2", float, 0, "share of the loss that follows SSIMULACRA2"),
         ("--lpips", float, 0, "weight of the LPIPS loss; try 1"),
         ("--adversarial", float, 0, "weight of the adversarial loss; try 0.1"),
         ("--synthetic", float, 0.02, "drawn text, patterns and noise, as a share of the data"),

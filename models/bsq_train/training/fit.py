@@ -38,6 +38,7 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
         rate_weight=arguments.rate_weight,
         noise=1.0 if new else 0.5,
         ssim=model.ssim if arguments.ssim is None else arguments.ssim,
+        ssimulacra2=arguments.ssimulacra2,
         lpips=arguments.lpips,
         adversarial=arguments.adversarial,
         augment=arguments.augment,

@@ -1,24 +1,27 @@
 """Distortion as training sees it: squared error, blended with terms that track what people see."""
 
-from functools import cache
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bsq_train.backbones.layers import fold
 from bsq_train.training.lpips import Lpips
+from bsq_train.training.ssimulacra import visible_error
+from bsq_train.training.windows import halved, variance
 
 # Each term is scaled to the size of the squared error of a typical decoded picture.
 _SSIM_SCALE, _LPIPS_SCALE, _ADVERSARIAL_SCALE = 1700 / 255**2, 0.01, 0.002
+_VISIBLE_SCALE = 1e-4
 
 
 class Objective(nn.Module):
     """Per image, on the scale of a mean squared error. With `adversarial`, a call also trains the critic."""
 
-    def __init__(self, ssim: float, lpips: float, adversarial: float, dtype: torch.dtype) -> None:
+    def __init__(
+        self, ssim: float, lpips: float, adversarial: float, dtype: torch.dtype, visible: float = 0
+    ) -> None:
         super().__init__()
-        self.ssim, self.lpips, self.adversarial = ssim, lpips, adversarial
+        self.ssim, self.lpips, self.adversarial, self.visible = ssim, lpips, adversarial, visible
         self.perceptual = Lpips(dtype) if lpips else None
         self.critic = _patch_critic() if adversarial else nn.Sequential()
         if adversarial:
@@ -26,7 +29,10 @@ class Objective(nn.Module):
 
     def forward(self, out: Tensor, target: Tensor) -> Tensor:
         out = out - _clipped_away(out.detach(), target)
-        error = (1 - self.ssim) * ((out - target).square() * _weights(target)).mean((1, 2, 3))
+        squared = ((out - target).square() * _weights(target)).mean((1, 2, 3))
+        error = (1 - self.ssim - self.visible) * squared
+        if self.visible:
+            error = error + self.visible * _VISIBLE_SCALE * visible_error(out, target)
         if self.ssim:
             error = error + self.ssim * _SSIM_SCALE * structural_error(out, target)
         if self.perceptual:
@@ -71,29 +77,7 @@ def structural_error(out: Tensor, target: Tensor) -> Tensor:
     total = out.new_zeros(len(out))
     out, target = out.contiguous(), target.contiguous()
     for weight in (0.33, 0.3, 0.24, 0.13):
-        out, target = (_filter(x, _halving(x.shape[-1], x.device)) for x in (out, target))
-        window = _windows(out.shape[-1], out.device)
-        error, ours, theirs = (
-            (_filter(x * x, window) - _filter(x, window).square()).clamp_min(0)
-            for x in (out - target, out, target)
-        )
+        out, target = halved(out), halved(target)
+        error, ours, theirs = (variance(x, 2) for x in (out - target, out, target))
         total = total + weight * (error / (ours + theirs + 0.03**2)).mean((1, 2, 3))
     return total
-
-
-def _filter(square: Tensor, matrix: Tensor) -> Tensor:
-    """Along both sides, which it leaves swapped. As products it is far faster than pooling."""
-    return (square @ matrix).mT @ matrix
-
-
-@cache
-def _halving(side: int, device: torch.device) -> Tensor:
-    return torch.eye(side // 2, device=device).repeat_interleave(2, 0) / 2
-
-
-@cache
-def _windows(side: int, device: torch.device) -> Tensor:
-    places = torch.arange(side, device=device)
-    return (
-        (-(places[:, None] - places[::2] - 0.5).square() / (2 * 1.5**2)).softmax(0).clamp_min(1e-12)
-    )

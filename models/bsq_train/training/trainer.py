@@ -37,6 +37,7 @@ class Recipe:
     rate_weight: float = 1.0
     noise: float = 1.0
     ssim: float = 0.5
+    ssimulacra2: float = 0.0
     lpips: float = 0.0
     adversarial: float = 0.0
     augment: bool = False
@@ -46,8 +47,10 @@ class Recipe:
     def __post_init__(self) -> None:
         if not all(0 <= value < math.inf for value in vars(self).values()):
             raise InvalidArgument("training settings must be numbers, and not negative")
-        if self.batch < 1 or self.ssim > 1:
-            raise InvalidArgument("--batch must be at least 1, and --ssim at most 1")
+        if self.batch < 1 or self.ssim + self.ssimulacra2 > 1:
+            raise InvalidArgument(
+                "--batch must be at least 1, and --ssim with --ssimulacra2 at most 1"
+            )
         if not self.begin < self.end <= 1:
             raise InvalidArgument("--span takes two shares of the schedule, in order, from 0 to 1")
 
@@ -79,9 +82,9 @@ class Trainer:
             for name, p in model.named_parameters()
         }
         self.optimizer, self.on_gpu = Soap(paces, self.dtype), device.type == "cuda"
-        self.objective = Objective(recipe.ssim, recipe.lpips, recipe.adversarial, self.dtype).to(
-            device
-        )
+        self.objective = Objective(
+            recipe.ssim, recipe.lpips, recipe.adversarial, self.dtype, recipe.ssimulacra2
+        ).to(device)
         self.seconds = 0.0
         replayed = self.on_gpu and not recipe.adversarial  # the critic has an optimizer of its own
         self.gradients = Replayed(self._gradients) if replayed else self._gradients
