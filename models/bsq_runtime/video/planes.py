@@ -13,6 +13,7 @@ from bsq_runtime.video.motion import BLOCK, TAPS, shifts
 SMALL = 8  # the side of a block in the shrunk pictures
 COARSEST = 64  # pixels along the longer side of the last of those, at most
 _SHIFTS = shifts(BLOCK)
+_COLUMNS = 512  # OpenBLAS gives a wider product to its threads, which crawl on a busy machine
 
 
 def in_blocks(plane: Array, side: int) -> Array:
@@ -52,7 +53,9 @@ class Planes:
 
 def _shifted(plane: Array) -> Array:
     """Up by each of four quarters, less the rows that the filter needs."""
-    bands = sliding_window_view(np.ascontiguousarray(plane), BLOCK + TAPS - 1, 0)[::BLOCK].swapaxes(
-        1, 2
-    )
-    return (_SHIFTS[:, None] @ bands).reshape(4, -1, plane.shape[1])
+    bands = sliding_window_view(np.ascontiguousarray(plane), BLOCK + TAPS - 1, 0)[::BLOCK].mT
+    result = np.empty((4, len(bands), BLOCK, plane.shape[1]), np.float32)
+    for left in range(0, plane.shape[1], _COLUMNS):
+        part = ..., slice(left, left + _COLUMNS)
+        np.matmul(_SHIFTS[:, None], bands[part], out=result[part])
+    return result.reshape(4, -1, plane.shape[1])
