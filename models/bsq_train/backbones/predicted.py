@@ -41,8 +41,9 @@ class Prediction(NamedTuple):
 
     def reworked(self, weights: Tensor) -> Tensor:
         """`weights` come by the patch."""
-        each = F.interpolate(unfold(weights, PATCH // CELL).float() * 0.5, scale_factor=CELL)
-        return sum((each[:, n : n + 1] * x for n, x in enumerate(self.changes)), self.mean)
+        each = (unfold(weights, PATCH // CELL).float() * 0.5).split(1, 1)
+        pairs = zip(each, self.changes, strict=True)
+        return sum((F.interpolate(weight, scale_factor=CELL) * x for weight, x in pairs), self.mean)
 
     def seen(self) -> Tensor:
         """Its patches, and how the guesses differ: as a shift, and in size."""
