@@ -14,9 +14,11 @@ from pytorch_msssim import ms_ssim
 import bsq
 from bsq_train.evaluation import entrants
 from bsq_train.evaluation.curves import Point, bd_rate
-from bsq_train.training.data import as_images, draw, read_images
+from bsq_train.evaluation.judge import Judge
+from bsq_train.training.data import as_images, as_pixels, draw, read_images
 from bsq_train.training.losses import Objective, structural_error
 from bsq_train.training.lpips import Lpips
+from bsq_train.training.ssimulacra import visible_error
 from builders import tar_of
 from support import BIN, Server, eventually, file_of, invoke, photo, psnr, ticking
 
@@ -143,6 +145,20 @@ def test_the_structural_loss_follows_ms_ssim():
     for other in others:
         true = 1 - ms_ssim(other + 0.5, sharp + 0.5, 1)
         assert 0.7 < structural_error(other, sharp) / true < 1.3
+
+
+def test_the_visible_loss_follows_ssimulacra2_and_has_a_gradient():
+    """The published score pads with black, which hides some error at the borders."""
+    sharp, *others = blurred()
+    judge = Judge(as_pixels(sharp)[0].numpy(), None, "cpu")
+    for other in others:
+        true = ((100 - judge.ssimulacra2(as_pixels(other)[0].numpy())) / 10) ** 1.593 / 2.225
+        assert 1 < visible_error(other, sharp) / true < 1.5
+    same = sharp.clone().requires_grad_()
+    Objective(0, 0, 0, torch.float32, 1)(
+        torch.cat([same, 3 * same]), sharp.repeat(2, 1, 1, 1)
+    ).sum().backward()
+    assert same.grad.isfinite().all() and same.grad.any() and visible_error(sharp, sharp) < 0.01
 
 
 def test_lpips_grows_with_blur_and_gives_a_gradient():
