@@ -10,7 +10,9 @@ import av
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from pytorch_msssim import ms_ssim
+from tqdm import tqdm
 
 import bsq
 from bsq_runtime.media.video.reading import open_clip
@@ -94,13 +96,16 @@ def plot(results: dict[str, dict[str, Curve]], path: Path) -> None:
                 rates, values, ".-", label=name, lw=2 if name == "bsq" else 1
             )
         grid[row, column].set(title=clip, xlabel="bits a pixel", ylabel=metric)
-    grid[0, 0].legend()
+        grid[row, column].xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        grid[row, column].xaxis.set_major_formatter("{x:g}")
+        grid[row, column].xaxis.minorticks_off()
+    grid[0, 0].legend(fontsize="small")
     figure.savefig(path, dpi=70)
 
 
 def codec_table(client: bsq.Client, paths: list[Path], output: Path | None) -> str:
     results = {}
-    for path in paths:
+    for path in tqdm(paths, disable=None):
         original, files = read(path), (client.compress_video(path, quality=q) for q in QUALITIES)
         curves = {"bsq": [measure(original, client.decompress_video(f), len(f)) for f in files]}
         for name, settings in PEERS.items():

@@ -1,6 +1,6 @@
 """Video through each interface beside x264, on one core; and peak memory against a clip's length.
 
-    python benchmarks/video_speed.py CLIP... [--memory 66] [--memory-size 1920x1080]
+    python benchmarks/video_speed.py CLIP... [--memory 66 660] [--memory-size 1920x1080] [--hold 1]
 
 Rates are megapixels for each second of CPU time, in all processes, from a file's bytes and to RGB
 frames. The command line's include its start and, to decompress, writing an MP4 file.
@@ -42,9 +42,9 @@ def drain(items: Iterable[object]) -> int:
     return sum(1 for _ in items)
 
 
-def x264(frames: Iterable[av.VideoFrame], preset: str = "medium") -> bytes:
+def x264(frames: Iterable[av.VideoFrame], **options: str) -> bytes:
     with av.open(file := io.BytesIO(), "w", "mp4") as output:
-        stream = output.add_stream("libx264", 25, {"preset": preset})
+        stream = output.add_stream("libx264", 25, options)
         for number, frame in enumerate(frames):
             if not number:
                 stream.cctx.width, stream.cctx.height = frame.width, frame.height
@@ -81,6 +81,16 @@ def with_client(
     )
 
 
+def as_stills(client: bsq.Client, files: list[bytes], megapixels: float) -> tuple[float, float]:
+    """The machine's yardstick: a few frames of each clip as pictures, scaled to all."""
+    frames = [f.pixels.copy() for file in files for f in islice(open_clip(file).frames(), 4)]
+    scale, made = 1e6 * megapixels / sum(frame[..., 0].size for frame in frames), list[bytes]()
+    return (
+        scale * cpu_seconds(lambda: made.extend(map(client.compress, frames))),
+        scale * cpu_seconds(lambda: drain(map(client.decompress, made))),
+    )
+
+
 def with_commands(clips: list[Path], folder: Path) -> tuple[float, float]:
     def run(*words: object) -> float:
         line = [BIN / "bsq", *words, "--threads=1", "--device=cpu", "--quiet"]
@@ -97,7 +107,8 @@ def rates(clips: list[Path], folder: Path) -> str:
     megapixels = sum(f.width * f.height for file in files for f in decoded(file)) / 1e6
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [max(cores)])
-    times = {"embedded": with_client(bsq.Client(threads=1, device="cpu"), files)}
+    times = {"embedded": with_client(embedded := bsq.Client(threads=1, device="cpu"), files)}
+    times["embedded, as stills"] = as_stills(embedded, files, megapixels)
     with server("--workers=1", "--device=cpu") as (address, process), bsq.Client(address) as client:
         times["gRPC"] = with_client(client, files, process)
     times |= {"command line": with_commands(clips, folder), "x264 medium": with_x264(files)}
@@ -106,14 +117,13 @@ def rates(clips: list[Path], folder: Path) -> str:
     return table(["MP/s", "compress", "decompress"], rows)
 
 
-def memory(clip: Path, count: int, size: tuple[int, int], folder: Path) -> str:
+def memory(clip: Path, lengths: list[int], size: tuple[int, int], hold: int, folder: Path) -> str:
     """The clip is mirrored out to `size`, and played to and fro."""
     frames, rows = [frame.pixels.copy() for frame in islice(open_clip(clip).frames(), 33)], []
-    for length in (count, 10 * count):
-        large = (mirrored(f, *size) for f in islice(cycle(frames + frames[::-1]), length))
-        source = x264(
-            map(av.VideoFrame.from_ndarray, map(np.ascontiguousarray, large)), "ultrafast"
-        )
+    for length in lengths:
+        played = (frame for frame in cycle(frames + frames[::-1]) for _ in range(hold))
+        large = (np.ascontiguousarray(mirrored(frame, *size)) for frame in islice(played, length))
+        source = x264(map(av.VideoFrame.from_ndarray, large), preset="ultrafast", qp="0")
         (folder / "long.mp4").write_bytes(source)
         runs = [
             run_measured(BIN / "bsq", verb, folder / name, "-f", "--device=cpu", "--quiet")
@@ -126,14 +136,25 @@ def memory(clip: Path, count: int, size: tuple[int, int], folder: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clips", nargs="+", type=Path)
-    parser.add_argument("--memory", type=int, metavar="FRAMES", help="measure that instead")
+    parser.add_argument("--memory", type=int, nargs="+", metavar="FRAMES", help="measure that")
+    parser.add_argument(
+        "--hold", type=int, default=1, help="show each frame so often, to save time"
+    )
     parser.add_argument("--memory-size", default="1920x1080")
     arguments = parser.parse_args()
     print(machine())
     with tempfile.TemporaryDirectory() as folder:
         if arguments.memory:
             width, height = map(int, arguments.memory_size.split("x"))
-            print(memory(arguments.clips[0], arguments.memory, (width, height), Path(folder)))
+            print(
+                memory(
+                    arguments.clips[0],
+                    arguments.memory,
+                    (width, height),
+                    arguments.hold,
+                    Path(folder),
+                )
+            )
         else:
             print(rates(arguments.clips, Path(folder)))
 
