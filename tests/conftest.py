@@ -47,17 +47,15 @@ def client(request):
 
 @pytest.fixture(scope="session")
 def drafts(tmp_path_factory):
-    """A folder with the packs `next` and `video`, exported from the weights that are still in training."""
+    """A folder with the pack `next`, exported from the weights that are still in training."""
     import torch
 
     from bsq_train.export.pack import export
     from bsq_train.models.weights import load_model
 
-    folder, tiles = tmp_path_factory.mktemp("drafts"), torch.from_numpy(photo(384, 384)[None])
+    folder, tiles = tmp_path_factory.mktemp("drafts"), torch.from_numpy(photo(192, 192)[None])
     torch.manual_seed(0)
-    for name, weights, side in (("next", "codec-next", 192), ("video", "video", 384)):
-        model = load_model(f"{ROOT}/checkpoints/{weights}.safetensors")
-        export(model, tiles[:, :side, :side], folder / name, {})
+    export(load_model(f"{ROOT}/checkpoints/codec-next.safetensors"), tiles, folder / "next", {})
     return folder
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 import bsq
 from bsq_runtime.formats import container
-from bsq_runtime.formats.contents import ChunkType
+from bsq_runtime.formats.contents import ChunkType, Layout
 from bsq_runtime.packs.catalog import Catalog
 from support import GOLDEN, photo, psnr
 
@@ -35,6 +35,11 @@ def test_every_shipped_pack_has_golden_files():
 
 
 def assert_opens_whole(client, path):
+    if container.read_header(path.read_bytes()).layout == Layout.VIDEO:
+        frames = np.stack(list(client.decompress_video(path)))
+        expected = np.asarray(Image.open(path.with_suffix(".png"))).reshape(frames.shape)
+        assert min(map(psnr, frames, expected)) > 50
+        return
     tokens, stored = bsq.Tokens.load(path.with_suffix(".npz")), container.read(path.read_bytes())
     assert client.decompress_tokens(path) == tokens and container.write(stored) == path.read_bytes()
     again = container.read(client.compress_tokens(tokens))

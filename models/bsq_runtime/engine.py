@@ -23,7 +23,7 @@ from bsq_runtime.media.writing import image_file
 from bsq_runtime.networks.sessions import Runner, Sessions
 from bsq_runtime.networks.windowed import Windowed
 from bsq_runtime.packs.catalog import Catalog
-from bsq_runtime.packs.kinds import CAUSAL, MOTION, RESIDUAL, SCALES, Kind
+from bsq_runtime.packs.kinds import CAUSAL, MOTION, SCALES, Kind
 from bsq_runtime.packs.pack import Pack
 from bsq_runtime.stills.decode import assemble, decode_picture, decode_tokens
 from bsq_runtime.stills.encode import encode_picture
@@ -35,12 +35,10 @@ from bsq_runtime.video.causal import Causal
 from bsq_runtime.video.clips import detokenize_run, tokenize_run
 from bsq_runtime.video.cutting import CLIPS, VIDEO, run_length
 from bsq_runtime.video.groups import LONGEST_GROUP, GroupCoder
-from bsq_runtime.video.intra import IntraCoder
 from bsq_runtime.video.layers import decode_frames, encode_frames, opaque, size_of
 
 MAX_TILES_AT_ONCE = 2  # a third would take working memory past 500 MB; further cores share these
 _PIPELINES: dict[Kind, type[Scales | OneGrid]] = {SCALES: Scales, CAUSAL: Causal}
-_CODERS: dict[Kind, type[GroupCoder]] = {MOTION: GroupCoder, RESIDUAL: IntraCoder}
 
 
 def usable_cores() -> int:
@@ -130,11 +128,11 @@ class Engine:
     def _group_coder(
         self, pack: Pack, size: tuple[int, int], progress: Progress
     ) -> Iterator[GroupCoder]:
-        if not (coder := _CODERS.get(pack.kind)):
-            raise InvalidArgument(f"pack {pack.name} is not a codec")
+        if pack.kind != MOTION:
+            raise InvalidArgument(f"pack {pack.name} is not a codec for video")
         with self._pipelines(size, lambda done, total: None) as still:
             cpu = self._sessions(self.threads)
-            yield coder(pack, still, self.catalog, cpu, self.gpu or cpu, size, progress)
+            yield GroupCoder(pack, still, self.catalog, cpu, self.gpu or cpu, size, progress)
 
     @contextmanager
     def _open_image(self, job: Job, progress: Progress) -> Iterator[tuple[Pipeline, Picture]]:

@@ -184,6 +184,7 @@ def test_info(client, embedded):
         "clips": (18,),
         "codec": (),
         "tokens": (18, 36),
+        "video": (),
     }
 
 

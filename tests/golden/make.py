@@ -1,5 +1,7 @@
 """Writes golden files for each shipped pack that has none. Those of a released pack stay for good.
 
+A clip's frames stand one above another in its picture.
+
 PYTHONPATH=tests python tests/golden/make.py
 """
 
@@ -9,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 import bsq
+from bsq_runtime.video.cutting import is_for_clips
 from support import panning, photo
 
 client, exif = bsq.Client(device="cpu"), Image.Exif()
@@ -20,7 +23,6 @@ two_tiles.info = {"exif": exif.tobytes(), "xmp": b"<x:xmpmeta/>"}
 
 
 def write_clip(pack):
-    """Frames stand one above another in the picture."""
     if (path := Path(__file__).with_name(f"{pack.id}-0.bsq")).exists():
         return
     tokens = client.tokenize_video(panning(pack.frames + 2, 45, 20), model=pack.id)
@@ -29,9 +31,20 @@ def write_clip(pack):
     Image.fromarray(np.vstack(list(client.detokenize_video(tokens)))).save(path.with_suffix(".png"))
 
 
+def write_video(pack):
+    """Motion both ways, a repeated frame and a cut, at each end of the range and between."""
+    shot = panning(19, 45, 36)
+    frames = np.concatenate([shot, shot[-1:], 255 - shot[:3, ::-1]])
+    for number, quality in enumerate((1, 70, 100)):
+        if not (path := Path(__file__).with_name(f"{pack.id}-{number}.bsq")).exists():
+            client.compress_video(frames, quality, model=pack.id, output=path)
+            shown = np.vstack(list(client.decompress_video(path)))
+            Image.fromarray(shown).save(path.with_suffix(".png"))
+
+
 for pack in client.info().packs:
-    if pack.frames:
-        write_clip(pack)
+    if is_for_clips(pack):
+        (write_clip if pack.frames else write_video)(pack)
         continue
     targets = [{"bits_per_token": n} for n in pack.bits_per_token] or [
         {"quality": q} for q in (1, 70, 100)

@@ -9,9 +9,8 @@ from bsq_runtime.jobs import Job
 from bsq_runtime.networks.sessions import Sessions
 from bsq_runtime.packs.catalog import Catalog
 from bsq_runtime.video import frames as frame_steps
+from bsq_runtime.video import schedule
 from support import panning, photo, psnr
-
-pytestmark = pytest.mark.xdist_group("drafts")
 
 
 class Disturbed(Sessions):
@@ -32,14 +31,13 @@ class Disturbed(Sessions):
 
 
 @pytest.fixture(scope="module")
-def engine(drafts):
-    return Engine(Catalog([drafts]), 1)
+def engine():
+    return Engine(Catalog(), 1)
 
 
 @pytest.fixture(scope="module")
 def run(engine):
     def run(operation, source, engine=engine, **options):
-        options = {"model": "video"} | options if operation == "compress_frames" else options
         return engine.run(Job(operation, source, **options)).value
 
     return run
@@ -65,6 +63,13 @@ def test_a_still_screen_costs_its_one_picture(there_and_back):
     frames = np.stack([photo(64, 48)] * 65)
     (one, picture), (many, shown) = there_and_back(frames[:1]), there_and_back(frames)
     assert many <= one + 8 and (shown == picture).all()
+
+
+def test_a_calm_shot_leans_harder_on_its_keyframe():
+    calm = np.stack([photo(128, 96)] * 17)
+    calm[:, :8, :8] = np.arange(17)[:, None, None, None]
+    ours, moving = (schedule.plan(list(shot), 300, 397) for shot in (calm, panning(17, 128, 96)))
+    assert ours[0] == moving[0] and ours[1].setting < moving[1].setting - 10
 
 
 def test_a_cut_costs_no_more_than_its_two_shots(there_and_back):
@@ -117,13 +122,6 @@ def test_a_forged_group_is_refused_or_the_same(coder, changes):
         assert "damaged" in str(error)
 
 
-def test_the_server_codes_as_the_engine_does(drafts, drafts_server):
-    frames, local = panning(5, 48, 32), bsq.Client(model=drafts / "video", threads=1, device="cpu")
-    with bsq.Client(drafts_server.address, model="video") as remote:
-        assert (data := remote.compress_video(frames)) == local.compress_video(frames)
-        assert psnr(list(remote.decompress_video(data)), list(local.decompress_video(data))) > 60
-
-
 def test_later_frames_change_no_earlier_ids(embedded):
     frames = panning(36, 40, 24)
     ids = embedded.tokenize_video(frames).ids
@@ -157,7 +155,7 @@ def test_any_clip_tokens_are_coded_exactly(run, count, seed):
     [
         ("compress", photo(), "video", "use compress_video"),
         ("tokenize", photo(), "clips", "use tokenize_video"),
-        ("compress_frames", panning(2, 16, 16), "tokens", "not a codec"),
+        ("compress_frames", panning(2, 16, 16), "codec", "not a codec for video"),
         ("tokenize_frames", panning(2, 16, 16), "video", "no tokens for clips"),
     ],
     ids=range(4),

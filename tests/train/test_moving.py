@@ -13,7 +13,7 @@ from bsq_train.training.data import as_images
 from bsq_train.training.footage import load_shots
 from bsq_train.training.shots import draw_shots
 from bsq_train.training.trainer import Recipe, Trainer
-from support import ROOT, panning, photo, psnr
+from support import panning, photo, psnr
 
 TILES = torch.from_numpy(photo(384, 384)[None])
 
@@ -45,9 +45,7 @@ def test_both_of_trainings_searches_find_a_pan():
     assert found[0].flatten(1, 2).median(1).values.tolist() == [[0, 4, 8], [1, -4, -8]]
 
 
-@pytest.mark.parametrize(
-    "name", [f"{ROOT}/checkpoints/video.safetensors", "clips"], ids=["video", "clips"]
-)
+@pytest.mark.parametrize("name", ["video", "clips"])
 def test_a_step_on_shots_reaches_every_weight(name, tmp_path):
     model = load_model(name)
     trainer = Trainer(model, Recipe(batch=2), tmp_path, torch.device("cpu"), {})

@@ -5,7 +5,7 @@ from bsq_runtime.packs.kinds import MOTION, SCALES
 from bsq_runtime.packs.pack import PackInfo
 from bsq_runtime.video.groups import LONGEST_GROUP
 
-VIDEO, CLIPS = "codec", "clips"  # the names of the default packs
+VIDEO, CLIPS = "video", "clips"  # the names of the default packs
 # Frames in a group, and the pixels that so many may have together. 1080p gets 33, and 4K gets 17.
 _LENGTHS = ((LONGEST_GROUP, 70e6), (33, 70e6), (17, 160e6), (9, 160e6), (5, float("inf")))
 
