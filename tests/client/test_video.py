@@ -101,9 +101,9 @@ def test_no_change_to_a_file_goes_unseen(embedded):
 def test_a_size_is_met_with_few_passes_and_one_quality(embedded, short_groups, calls_made, count):
     frames = panning(count, 64, 48)
     frames[: count // 2] //= 3  # so that no sample tells the whole
-    data = embedded.compress_video(iter(frames), bpp=0.5)
+    data = embedded.compress_video(iter(frames), bpp=0.35)
     settings = [entry.setting for entry in VideoFile(io.BytesIO(data)).index.entries]
-    assert 0.95 <= 16 * len(data) / frames[..., 0].size <= 1 and np.ptp(settings) <= 12
+    assert 0.95 <= 8 * len(data) / frames[..., 0].size / 0.35 <= 1 and np.ptp(settings) <= 12
     assert len(calls_made) <= 5 * len(settings)
 
 
